@@ -1,0 +1,36 @@
+"""Validated option types, shared by the Python functions and the config file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, validate_call
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_bool)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
+Positive = Annotated[Real, Field(gt=0)]
+Count = Annotated[Whole, Field(ge=1)]
+NonNegative = Annotated[Whole, Field(ge=0)]
+Draws = Annotated[Whole, Field(ge=1, le=10**8)]
+ChainCount = Annotated[Whole, Field(ge=4, le=65_536)]
+BatchSize = Annotated[Whole, Field(ge=8, le=65_536)]
+Repeats = Annotated[Whole, Field(ge=1, le=1024)]
+
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+Precision = Literal["float32", "float64"]
+Compile = Literal["auto", True, False]
+KernelName = Literal["mala", "hmc", "random_walk", "elliptical_slice"]
+MoveName = Literal["imh", "isir"]
+
+validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
+
+
+class Options(BaseModel):
+    """Immutable settings in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)

@@ -1,0 +1,60 @@
+"""Devices, random streams, batch sizes and compilation."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.options import Compile
+
+Function = TypeVar("Function", bound=Callable)
+
+# Eager CPU seconds past which compiling a flow, about a minute on two cores, repays itself.
+REPAYS_COMPILING = 300.0
+# A rough cost of one coordinate in one pass through a flow. Deciding from a count of work, and
+# not from a clock, keeps runs with a step budget reproducible.
+SECONDS_PER_COORDINATE = 2e-7
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device: {name} was asked for, but torch {torch.__version__} finds "
+            f"{torch.cuda.device_count()} GPUs. Use cpu or auto, or install a CUDA build of torch"
+        )
+    return device
+
+
+def stream_seed(seed: int, purpose: str) -> int:
+    """A seed of its own for each purpose. CPU generators keep only 32 bits, so mix first."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),))
+    return int(sequence.generate_state(1, np.uint64)[0])
+
+
+def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(stream_seed(seed, purpose))
+
+
+def batch_size(dim: int, device: torch.device) -> int:
+    """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
+    return max(8, 2 ** (17 if device.type == "cpu" else 23) // dim)
+
+
+def worth_compiling(choice: Compile, coordinates: float, seconds: float = 0.0) -> bool:
+    """Whether to compile for a job of that many coordinates through a flow, or of that duration."""
+    if choice != "auto":
+        return choice
+    long_enough = max(seconds, coordinates * SECONDS_PER_COORDINATE) >= REPAYS_COMPILING
+    return long_enough and shutil.which(os.environ.get("CXX", "g++")) is not None
+
+
+def compiled(function: Function, enabled: bool) -> Function:
+    return cast(Function, torch.compile(function, dynamic=False)) if enabled else function

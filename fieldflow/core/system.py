@@ -1,0 +1,84 @@
+"""What a domain gives the engine."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.flow import Bijection, Flow
+
+
+class Derived(NamedTuple):
+    """A function of the means of the named observables."""
+
+    function: Callable[..., float]
+    observables: tuple[str, ...]
+
+
+class System(ABC):
+    """A target with its default flow, starting points, observables and named states.
+
+    Points are flat, (batch, dim). Methods follow the device and dtype of the points they get.
+    """
+
+    @property
+    @abstractmethod
+    def configuration_shape(self) -> tuple[int, ...]:
+        """The shape of one configuration, as users' observables see it."""
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.configuration_shape)
+
+    def configurations(self, points: Tensor) -> Tensor:
+        return points.reshape(-1, *self.configuration_shape)
+
+    @abstractmethod
+    def log_prob(self, points: Tensor) -> Tensor:
+        """The unnormalised log density, (batch,) in float64."""
+
+    @abstractmethod
+    def starting_points(self, count: int, generator: torch.Generator) -> Tensor:
+        """Points spread evenly over every mode. The checks rely on none being left out."""
+
+    @abstractmethod
+    def preconditioner(self) -> Bijection:
+        """A fixed map from coordinates in which the target has roughly unit scales."""
+
+    @abstractmethod
+    def build_flow(self, points: Tensor) -> Flow:
+        """An untrained flow, with its scales set from points that are at rest in their modes."""
+
+    @property
+    @abstractmethod
+    def state_names(self) -> tuple[str, ...]:
+        """Free-energy differences are measured from the first state."""
+
+    @abstractmethod
+    def in_states(self, points: Tensor) -> Tensor:
+        """Whether each point lies in each state, (batch, states)."""
+
+    @abstractmethod
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        """The system's own observables, each (batch,)."""
+
+    @property
+    @abstractmethod
+    def reported(self) -> dict[str, Derived]:
+        """The system's own estimates, by name."""
+
+    @property
+    def quantities(self) -> tuple[str, ...]:
+        """The name of everything that a run estimates."""
+        return ("log_z", *(f"delta_f.{name}" for name in self.state_names[1:]), *self.reported)
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """What was understood from the input, for a person to read."""
+
+
+def mean_of(observable: str) -> Derived:
+    return Derived(float, (observable,))

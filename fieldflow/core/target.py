@@ -1,0 +1,43 @@
+"""Unnormalised densities."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.flow import Bijection
+
+Target = Callable[[Tensor], Tensor]
+"""An unnormalised log density: (batch, dim) -> (batch,), summed in float64."""
+
+
+def pullback(target: Target, bijection: Bijection) -> Target:
+    """The density of z when T(z) follows the target: log p(T z) + log |det dT/dz|."""
+
+    def log_prob(latent: Tensor) -> Tensor:
+        points, log_det = bijection(latent)
+        return target(points) + log_det
+
+    return log_prob
+
+
+def value_and_gradient(target: Target, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The log density (batch,) and its gradient (batch, dim), both detached."""
+    with torch.enable_grad():
+        points = points.detach().requires_grad_()
+        log_prob = target(points)
+        (gradient,) = torch.autograd.grad(log_prob.sum(), points)
+    return log_prob.detach(), gradient
+
+
+@dataclass
+class CountedTarget:
+    """A target that counts the configurations it scores."""
+
+    target: Target
+    evaluations: int = 0
+
+    def __call__(self, points: Tensor) -> Tensor:
+        self.evaluations += len(points)
+        return self.target(points)

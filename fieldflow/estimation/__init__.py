@@ -1,0 +1,1 @@
+"""Error bars, free energies and the checks that withhold them."""

@@ -1,0 +1,1 @@
+"""Bijections and base distributions, and the files that flows are stored in."""

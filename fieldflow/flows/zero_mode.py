@@ -1,0 +1,72 @@
+"""The map that splits the softest mode into wells."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.special import erfinv, ndtr
+
+from fieldflow.core.flow import Bijection
+from fieldflow.flows.spline import Spline
+
+WELL_REACH = 4.0  # standard deviations of a well that the knots span on each side
+
+
+class ZeroMode(Bijection):
+    """A spline on coordinate 0 that fixes zero. It is odd, unless `tilted` frees its two halves.
+
+    The knots stay where `match` puts them, and training moves probability between them. That
+    keeps a narrow well far from zero as easy to learn as a broad one.
+    """
+
+    def __init__(self, bins: int, tilted: bool) -> None:
+        super().__init__(bins=bins, tilted=tilted)
+        halves = 2 if tilted else 1
+        self.knots = nn.Buffer(torch.linspace(0, WELL_REACH, bins + 1).repeat(halves, 1))
+        self.log_widths = nn.Parameter(self.knots.diff().log())
+        self.log_slopes = nn.Parameter(torch.zeros(halves, bins + 1))
+
+    def match(self, values: Tensor) -> "ZeroMode":
+        """Start from the Gaussian wells that have the moments of these values."""
+        halves = [values[values > 0], values[values < 0]] if len(self.knots) == 2 else [values]
+        for row, half in enumerate(halves):
+            spline = _two_wells(half, bins=self.log_widths.shape[1])
+            self.knots[row] = spline.x
+            self.log_widths.data[row] = spline.z.diff().log()
+            self.log_slopes.data[row] = spline.slope.log()
+        return self
+
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        sign, spline = self._half(z)
+        size, log_det = spline.forward(sign * z[:, 0])
+        return torch.cat([(sign * size)[None], z.T[1:]]).T, log_det
+
+    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        sign, spline = self._half(x)
+        size, log_det = spline.inverse(sign * x[:, 0])
+        return torch.cat([(sign * size)[None], x.T[1:]]).T, log_det
+
+    def _half(self, points: Tensor) -> tuple[Tensor, Spline]:
+        negative = points[:, 0].signbit()
+        row = negative * (len(self.knots) - 1)
+        latent_knots = pad(self.log_widths.exp().cumsum(1), (1, 0))
+        tables = torch.stack([latent_knots, self.knots, self.log_slopes.exp()])
+        return 1 - 2 * negative.to(points.dtype), Spline(*tables.index_select(1, row))
+
+
+def _two_wells(values: Tensor, bins: int) -> Spline:
+    """The positive half of the map from N(0, 1) to equal Gaussians at +-mean."""
+    second, fourth = values.square().mean().item(), values.pow(4).mean().item()
+    mean = max(0.0, (3 * second**2 - fourth) / 2) ** 0.25
+    width = math.sqrt(max(second - mean**2, 1e-12 * second))
+    last = mean + WELL_REACH * width
+    first = max(mean - WELL_REACH * width, last / bins if mean < 5 * width else 0.0)
+    x = pad(torch.linspace(first, last, bins, dtype=torch.float64), (1, 0))
+    near, far = (x - mean) / width, (-x - mean) / width
+    z = math.sqrt(2) * erfinv(ndtr(near) - ndtr(far))
+    log_ratio = -z.square() / 2 - torch.logaddexp(-near.square() / 2, -far.square() / 2)
+    slope = 2 * width * log_ratio.exp()
+    # The true slope across a deep barrier is beyond float32; the first bin spreads evenly over it.
+    slope[0] = torch.minimum(slope[0], 2 * x[1] / z[1])
+    return Spline(z, x, slope)

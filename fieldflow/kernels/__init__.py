@@ -1,0 +1,1 @@
+"""Markov kernels that move many chains at once."""

@@ -1,0 +1,46 @@
+"""Hamiltonian Monte Carlo, and MALA as its one-step case."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.target import value_and_gradient
+from fieldflow.kernels.kernel import Kernel, State, metropolis, normal_like
+
+
+@dataclass(frozen=True)
+class HMC(Kernel):
+    """Leapfrog dynamics with unit masses. Scales belong in a preconditioner or a flow."""
+
+    leapfrog_steps: int = 8
+
+    ideal_acceptance = 0.8
+
+    def start(self, position: Tensor) -> State:
+        return State(position, *value_and_gradient(self.target, position))
+
+    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
+        step = self.jittered_step(state, generator)
+        initial = momentum = normal_like(state.position, generator)
+        proposal = state
+        for leap in range(self.leapfrog_steps):
+            momentum = _kick(momentum, proposal, step if leap else step / 2)
+            proposal = self.start(torch.addcmul(proposal.position, step, momentum))
+        momentum = _kick(momentum, proposal, step / 2)
+        heating = 0.5 * (momentum.square() - initial.square()).sum(1, dtype=torch.float64)
+        return metropolis(state, proposal, proposal.log_prob - state.log_prob - heating, generator)
+
+
+@dataclass(frozen=True)
+class MALA(HMC):
+    """The Metropolis-adjusted Langevin algorithm: x' = x + h^2/2 grad log p(x) + h noise."""
+
+    leapfrog_steps: int = 1
+
+    ideal_acceptance = 0.65
+
+
+def _kick(momentum: Tensor, state: State, step: Tensor) -> Tensor:
+    assert state.gradient is not None, "make the state with this kernel's start()"
+    return torch.addcmul(momentum, step, state.gradient)

@@ -1,0 +1,69 @@
+"""What every local kernel shares."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.target import Target
+
+
+class State(NamedTuple):
+    """Many chains: positions (chains, dim) and what is known of the target there."""
+
+    position: Tensor
+    log_prob: Tensor
+    gradient: Tensor | None = None
+
+    def where(self, taken: Tensor, proposal: "State") -> "State":
+        """Move the chains marked `taken`, in every field at once so that none goes stale."""
+        gradient = None
+        if self.gradient is not None and proposal.gradient is not None:
+            gradient = torch.where(taken[:, None], proposal.gradient, self.gradient)
+        return State(
+            torch.where(taken[:, None], proposal.position, self.position),
+            torch.where(taken, proposal.log_prob, self.log_prob),
+            gradient,
+        )
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """An immutable Markov kernel that leaves its target invariant."""
+
+    target: Target
+    step_size: Tensor | float = 0.1
+
+    ideal_acceptance: ClassVar[float]
+    largest_step: ClassVar[float] = math.inf
+
+    def start(self, position: Tensor) -> State:
+        return State(position, self.target(position))
+
+    @abstractmethod
+    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
+        """The next state, and each chain's probability of acceptance."""
+
+    def jittered_step(self, state: State, generator: torch.Generator) -> Tensor:
+        """A step for each chain, (chains, 1). Its spread frees chains from stiff regions."""
+        jitter = torch.empty_like(state.position[:, :1]).uniform_(0.3, 1.0, generator=generator)
+        return self.step_size * jitter
+
+
+def normal_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(tensor).normal_(generator=generator)
+
+
+def uniform_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(tensor).uniform_(generator=generator)
+
+
+def metropolis(
+    state: State, proposal: State, log_ratio: Tensor, generator: torch.Generator
+) -> tuple[State, Tensor]:
+    """Accept with probability min(1, ratio). A ratio that is NaN is a rejection."""
+    acceptance = log_ratio.clamp(max=0).exp().nan_to_num(0.0)
+    return state.where(uniform_like(acceptance, generator) < acceptance, proposal), acceptance

@@ -1,0 +1,43 @@
+"""Draws from a flow, weighed against the target."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.flow import Flow
+from fieldflow.core.runtime import batch_size, compiled
+from fieldflow.core.target import Target
+from fieldflow.kernels.independence import Weighted
+
+
+class Proposals:
+    """Draws and weighs in batches of the size that suits the device, with no gradients."""
+
+    def __init__(self, target: Target, flow: Flow, compile: bool = False) -> None:
+        self.target, self.flow = target, flow
+        self.batch = batch_size(flow.dim, flow.device)
+        self._push = compiled(self._push_eagerly, compile)
+        self._log_q = compiled(flow.log_prob, compile)
+
+    def _push_eagerly(self, latent: Tensor) -> Weighted:
+        points, log_q = self.flow(latent)
+        log_prob = self.target(points)
+        return Weighted(points, log_prob, log_prob - log_q)
+
+    @torch.no_grad()
+    def push(self, latent: Tensor) -> Weighted:
+        """The weighted images of latent points."""
+        return self._push(latent)
+
+    @torch.no_grad()
+    def weigh(self, points: Tensor, log_prob: Tensor) -> Weighted:
+        """Weigh points that did not come from the flow."""
+        return Weighted(points, log_prob, log_prob - self._log_q(points))
+
+    def batches(self, count: int, generator: torch.Generator) -> Iterator[Weighted]:
+        for done in range(0, count, self.batch):
+            yield self.push(self.flow.base.sample(min(self.batch, count - done), generator))
+
+    def draw(self, count: int, generator: torch.Generator) -> Weighted:
+        return Weighted.join(list(self.batches(count, generator)))

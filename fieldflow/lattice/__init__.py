@@ -1,0 +1,1 @@
+"""Scalar phi^4 fields on a chain or a periodic lattice."""

@@ -1,0 +1,79 @@
+"""The one action behind every lattice system."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fieldflow.flows.basis import Basis
+
+
+@dataclass(frozen=True)
+class Action:
+    """S = stiffness/2 sum_links (phi' - phi)^2 + sum_sites U(phi), with
+    U = constant - field phi + quadratic phi^2 + quartic phi^4.
+
+    A lattice that is not periodic is a chain with phi = 0 beyond both ends. Differences along
+    links stay accurate in float32, where products of neighbours would cancel.
+    """
+
+    shape: tuple[int, ...]
+    periodic: bool
+    stiffness: float
+    quadratic: float
+    quartic: float
+    field: float
+    constant: float = 0.0
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """The action of flat fields (batch, sites), summed in float64."""
+        phi = points.T.reshape(*self.shape, -1)
+        squares = phi.square()
+        density = squares * (self.quadratic + self.quartic * squares)
+        if self.field:
+            density = density - self.field * phi
+        edge: Tensor | float = 0.0
+        if self.periodic:
+            links = sum((phi.roll(1, axis) - phi).square() for axis in range(len(self.shape)))
+        else:
+            links, edge = pad(phi, (0, 0, 1, 0)).diff(dim=0).square(), squares[-1]
+        density = (density + 0.5 * self.stiffness * links).flatten(end_dim=-2)
+        total = density.sum(0, dtype=torch.float64) + 0.5 * self.stiffness * edge
+        return total + self.constant * len(density)
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.shape)
+
+    def basis(self) -> Basis:
+        return Basis(self.shape, self.periodic)
+
+    @cached_property
+    def kinetic(self) -> Tensor:
+        """The links' contribution to each mode's precision."""
+        return self.stiffness * self.basis().laplacian()
+
+    def well(self, variance: float = 0.0) -> tuple[float, float]:
+        """The place and height of the lowest minimum of U, averaged over Gaussian noise."""
+        quadratic = self.quadratic + 6 * self.quartic * variance
+        height = self.quadratic * variance + 3 * self.quartic * variance**2
+        potential = np.polynomial.Polynomial([height, -self.field, quadratic, 0, self.quartic])
+        place = min(potential.deriv().trim().roots().real, key=potential)
+        return float(place), float(potential(place))
+
+    @cached_property
+    def mass_squared(self) -> float:
+        """The mass of the free field that is closest to this one (the Hartree approximation)."""
+        kinetic = self.kinetic.numpy()
+
+        def free_energy(mass_squared: float) -> float:
+            precision = kinetic + mass_squared
+            gaussian = 0.5 * np.mean(kinetic / precision + np.log(precision))
+            return gaussian + self.well(float(np.mean(1 / precision)))[1]
+
+        natural = abs(self.quadratic) + self.quartic**0.5 + (self.quartic * self.field**2) ** (1 / 3)
+        return float(min(natural * np.logspace(-8, 2, 101), key=free_energy))

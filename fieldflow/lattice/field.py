@@ -1,0 +1,118 @@
+"""What the chain and the periodic lattice share."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from fieldflow.core.flow import Bijection, Composite
+from fieldflow.core.options import Options
+from fieldflow.core.system import Derived, System, mean_of
+from fieldflow.flows.affine import Rescale
+from fieldflow.lattice.action import Action
+
+MAX_SITES = 2**18
+LARGEST_COEFFICIENT = 1e12
+
+
+class ScalarField(Options, System):
+    """A real field on a lattice, with the states `plus` (m > 0) and `minus` (m < 0)."""
+
+    @abstractmethod
+    def build_action(self) -> Action:
+        """The action. A ValueError says why these couplings have none."""
+
+    @cached_property
+    def action(self) -> Action:
+        return self.build_action()
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        action = self.action
+        if action.volume > MAX_SITES:
+            raise ValueError(f"{action.volume:,} sites is beyond the limit of {MAX_SITES:,}")
+        largest = max(map(abs, (action.stiffness, action.quadratic, action.quartic, action.field)))
+        if not 1 / LARGEST_COEFFICIENT <= largest <= LARGEST_COEFFICIENT:
+            raise ValueError(
+                f"the action's largest coefficient is {largest:g}, outside the limits "
+                f"{1 / LARGEST_COEFFICIENT:g} to {LARGEST_COEFFICIENT:g}. Rescale the field"
+            )
+        return self
+
+    @property
+    def configuration_shape(self) -> tuple[int, ...]:
+        return self.action.shape
+
+    def log_prob(self, points: Tensor) -> Tensor:
+        return -self.action(points)
+
+    def preconditioner(self) -> Bijection:
+        precision = self.action.kinetic + self.action.mass_squared
+        return Composite([Rescale.of(precision.rsqrt()), self.action.basis()])
+
+    def starting_points(self, count: int, generator: torch.Generator) -> Tensor:
+        action = self.action
+        uniform = torch.full((1, self.dim), action.well()[0], dtype=torch.float64)
+        precision = action.kinetic + action.mass_squared
+        # The free field's response to a uniform source, which tapers towards a chain's ends.
+        well = action.basis()(uniform)[0] * action.mass_squared * precision.rsqrt()
+        latent = (1 - 2 * (torch.arange(count) % 2))[:, None] * well
+        latent = latent.to(generator.device)
+        latent += torch.empty_like(latent).normal_(generator=generator)
+        return self.preconditioner().to(latent)(latent)[0]
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return ("plus", "minus")
+
+    def in_states(self, points: Tensor) -> Tensor:
+        total = points.sum(1, dtype=torch.float64)
+        return torch.stack([total > 0, total < 0], 1)
+
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        m = points.mean(1, dtype=torch.float64)
+        return {
+            "magnetization": m,
+            "abs_magnetization": m.abs(),
+            "magnetization_squared": m**2,
+            "magnetization_fourth": m**4,
+            "action_density": -log_prob / self.dim,
+        }
+
+    @property
+    def reported(self) -> dict[str, Derived]:
+        return {
+            "magnetization": mean_of("magnetization"),
+            "abs_magnetization": mean_of("abs_magnetization"),
+            "magnetization_squared": mean_of("magnetization_squared"),
+            "susceptibility": Derived(
+                lambda second, absolute: self.dim * (second - absolute**2),
+                ("magnetization_squared", "abs_magnetization"),
+            ),
+            "binder": Derived(
+                lambda fourth, second: 1 - fourth / (3 * second**2),
+                ("magnetization_fourth", "magnetization_squared"),
+            ),
+            "action_density": mean_of("action_density"),
+        }
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "Z2 symmetry": "broken by the field" if self.action.field else "exact",
+            "states": "plus (m > 0), minus (m < 0)",
+        }
+
+    def modes_of(self, points: Tensor) -> tuple[Tensor, float]:
+        """The points' modes in float64 with mode 0 centred between the wells, and that centre."""
+        points = points.double().cpu()
+        modes = self.action.basis()(points)[0].clone()
+        centre = 0.0
+        if self.action.field:
+            sides = [modes[side, 0] for side in self.in_states(points).T]
+            wells = [side.mean().item() for side in sides if len(side) > 0.05 * len(points)]
+            centre = sum(wells) / len(wells)
+        modes[:, 0] -= centre
+        return modes, centre

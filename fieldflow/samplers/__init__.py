@@ -1,0 +1,1 @@
+"""Neural importance sampling, flow-MCMC, NeuTra-MCMC and MCMC with no flow."""

@@ -1,0 +1,1 @@
+"""Adaptive flow-MCMC training."""

@@ -1,0 +1,53 @@
+"""An optimizer that bad gradients cannot harm."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
+CLIP_RATIO = 2.0
+
+
+class GuardedAdam:
+    """Adam on one flat vector, which skips and counts steps whose gradient is not finite.
+
+    Gradients are clipped to twice their recent norm. torch.optim can skip a step only by asking
+    the device for the answer, and it imports the compiler, which takes seconds.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.weights = parameters_to_vector(self.parameters).detach()
+        vector_to_parameters(self.weights, self.parameters)  # they become views of the vector
+        self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self.usual_norm = self.weights.new_zeros(())
+        self.taken = self.weights.new_zeros((), dtype=torch.int64)
+        self.skipped = torch.zeros_like(self.taken)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step(self, learning_rate: float) -> None:
+        gradient = parameters_to_vector(
+            torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            for parameter in self.parameters
+        )
+        norm = gradient.norm()
+        finite = norm.isfinite()
+        self.taken += finite
+        self.skipped += ~finite
+
+        usual = torch.where(self.usual_norm > 0, self.usual_norm, norm)
+        clipped = torch.minimum(norm, CLIP_RATIO * usual)
+        self.usual_norm = torch.where(finite, torch.lerp(usual, clipped, 0.1), self.usual_norm)
+        gradient = gradient * (clipped / norm.clamp(min=1e-30))
+
+        self.mean = torch.where(finite, self.mean.lerp(gradient, 1 - MOMENTUM), self.mean)
+        variance = self.variance.lerp(gradient.square(), 1 - VARIANCE_MEMORY)
+        self.variance = torch.where(finite, variance, self.variance)
+        spread = (self.variance / (1 - VARIANCE_MEMORY**self.taken)).sqrt() + 1e-8
+        update = self.mean / (1 - MOMENTUM**self.taken) / spread
+        self.weights -= learning_rate * torch.where(finite, update, 0.0)

@@ -1,0 +1,47 @@
+"""When training stops, and the learning rate on the way."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+RAMP_STEPS = 30
+WINDOW = 150  # steps between looks at the mismatch
+SMALLEST_GAIN = 0.04  # of the mismatch, from one window to the next
+STALLS = 5
+GOOD_ENOUGH = 0.001  # a mismatch that means an ESS of 0.996
+
+
+@dataclass
+class Schedule:
+    """Ends at a step count or a time budget, or with neither, when the flow stops improving.
+
+    With a budget the rate falls to zero at its end. Without one it halves at each stall.
+    """
+
+    steps: int | None
+    seconds: float | None
+    started: float = field(default_factory=time.monotonic)
+    best: float = math.inf
+    stalls: int = 0
+
+    def observe(self, mismatch: float) -> None:
+        """Take the mean mismatch of the latest window."""
+        if not mismatch < (1 - SMALLEST_GAIN) * self.best:
+            self.stalls += 1
+        self.best = min(self.best, mismatch)
+        if self.best < GOOD_ENOUGH:
+            self.stalls = STALLS
+
+    def progress(self, step: int) -> tuple[float, str]:
+        """The fraction done, and the limit that is nearest."""
+        budgets = []
+        if self.steps is not None:
+            budgets.append((step / self.steps, "steps"))
+        if self.seconds is not None:
+            budgets.append(((time.monotonic() - self.started) / self.seconds, "seconds"))
+        return max(budgets, default=(self.stalls / STALLS, "plateau"))
+
+    def rate_factor(self, step: int) -> float:
+        done, limit = self.progress(step)
+        decay = 0.5**self.stalls if limit == "plateau" else min(1.0, max(0.0, 1.25 * (1 - done)))
+        return min(1.0, (step + 1) / RAMP_STEPS) * decay
