@@ -20,6 +20,7 @@ Draws = Annotated[Whole, Field(ge=1, le=10**8)]
 ChainCount = Annotated[Whole, Field(ge=4, le=65_536)]
 BatchSize = Annotated[Whole, Field(ge=8, le=65_536)]
 Repeats = Annotated[Whole, Field(ge=1, le=1024)]
+Candidates = Annotated[Whole, Field(ge=2, le=1024)]
 
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Precision = Literal["float32", "float64"]

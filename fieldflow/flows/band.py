@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from fieldflow.core.flow import Bijection
 from fieldflow.flows.basis import Basis, coordinates, site_index
 from fieldflow.flows.bend import bend
+from fieldflow.flows.indexing import take
 
 
 class Band(Bijection):
@@ -39,18 +40,18 @@ class Band(Bijection):
         return self
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        log_gain = self.log_gain[self.orbit, None]
-        bent, log_det = self._bend(z.T.index_select(0, self.modes), self.log_slope)
+        log_gain = take(self.log_gain, self.orbit)[:, None]
+        bent, log_det = self._bend(take(z.T, self.modes), self.log_slope)
         x = z.T.index_copy(0, self.modes, bent * log_gain.exp())
         return x.T, log_det + log_gain.sum()
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        log_gain = self.log_gain[self.orbit, None]
-        bent = x.T.index_select(0, self.modes) / log_gain.exp()
+        log_gain = take(self.log_gain, self.orbit)[:, None]
+        bent = take(x.T, self.modes) / log_gain.exp()
         band, log_det = self._bend(bent, -self.log_slope)
         return x.T.index_copy(0, self.modes, band).T, log_det - log_gain.sum()
 
     def _bend(self, band: Tensor, log_slope: Tensor) -> tuple[Tensor, Tensor]:
-        weight = (self.log_filter[self.orbit, None] - self.log_width).exp()
+        weight = take((self.log_filter - self.log_width).exp(), self.orbit)[:, None]
         field, log_derivative = bend(self.basis.transform(band * weight) - self.centre, log_slope)
         return self.basis.transform(field + self.centre) / weight, log_derivative.sum(0)

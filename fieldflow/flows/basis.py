@@ -1,7 +1,8 @@
 """The free field's normal modes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,19 @@ def sine(lines: Tensor) -> Tensor:
     return -math.sqrt(2 / (sites + 1)) * spectrum[..., 1:-1, 1]
 
 
+class _Symmetric(torch.autograd.Function):
+    """A symmetric linear map is its own backward pass, at half the cost of autograd's for FFTs."""
+
+    @staticmethod
+    def forward(ctx: Any, lines: Tensor, transform: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.transform = transform
+        return transform(lines)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.transform(gradient), None
+
+
 class AxisTransform(nn.Module):
     """One axis of `Basis`. It acts on the middle axis of (before, side, after) tensors."""
 
@@ -40,7 +54,7 @@ class AxisTransform(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.side <= LONGEST_MATRIX_SIDE:
             return torch.bmm(self.matrix.expand(len(x), -1, -1), x)
-        return self.transform(x.mT).mT
+        return _Symmetric.apply(x.mT, self.transform).mT
 
 
 class Basis(Bijection):

@@ -10,6 +10,7 @@ from torch.nn.functional import one_hot, silu
 from fieldflow.core.flow import Bijection
 from fieldflow.flows.basis import coordinates, site_index
 from fieldflow.flows.bend import bend
+from fieldflow.flows.indexing import take
 
 ODD_TERMS, EVEN_TERMS = 2, 3
 OUTPUT_GAIN = 0.3
@@ -39,7 +40,9 @@ class ParityNet(nn.Module):
         bias = torch.cat([self.bias + self.tilt, self.bias - self.tilt])
         hidden = silu(torch.addmm(bias, torch.cat([weight, -weight]), columns))
         output_weight = torch.cat([self.output_weight, self.output_weight * self.parity], 1)
-        return torch.addmm(self.output_bias * self.has_bias, output_weight, hidden, alpha=OUTPUT_GAIN)
+        return torch.addmm(
+            self.output_bias * self.has_bias, output_weight, hidden, alpha=OUTPUT_GAIN
+        )
 
 
 class Coupling(Bijection):
@@ -58,7 +61,7 @@ class Coupling(Bijection):
         columns = z.T.contiguous()
         centre, shift, log_scale, log_slope, log_width = self.terms(columns).unbind()
         width = log_width.exp()
-        bent, log_det = bend((columns.index_select(0, self.active) - centre) / width, log_slope)
+        bent, log_det = bend((take(columns, self.active) - centre) / width, log_slope)
         moved = torch.addcmul(centre + shift, bent, width * log_scale.exp())
         return columns.index_copy(0, self.active, moved).T, (log_det + log_scale).sum(0)
 
@@ -66,7 +69,7 @@ class Coupling(Bijection):
         columns = x.T.contiguous()
         centre, shift, log_scale, log_slope, log_width = self.terms(columns).unbind()
         width = log_width.exp()
-        bent = (columns.index_select(0, self.active) - centre - shift) / (width * log_scale.exp())
+        bent = (take(columns, self.active) - centre - shift) / (width * log_scale.exp())
         straight, log_det = bend(bent, -log_slope)
         moved = torch.addcmul(centre, straight, width)
         return columns.index_copy(0, self.active, moved).T, (log_det - log_scale).sum(0)
@@ -83,7 +86,7 @@ class DenseCoupling(Coupling):
         self.net = ParityNet(torch.eye(len(frozen)), hidden, odd, even, tilted)
 
     def terms(self, columns: Tensor) -> Tensor:
-        return _bounded(self.net(columns.index_select(0, self.frozen)), len(self.active))
+        return _bounded(self.net(take(columns, self.frozen)), len(self.active))
 
 
 class CheckerboardCoupling(Coupling):
@@ -96,7 +99,9 @@ class CheckerboardCoupling(Coupling):
     def __init__(
         self, shape: Sequence[int], colour: int, reach: int, hidden: int, tilted: bool
     ) -> None:
-        super().__init__(shape=list(shape), colour=colour, reach=reach, hidden=hidden, tilted=tilted)
+        super().__init__(
+            shape=list(shape), colour=colour, reach=reach, hidden=hidden, tilted=tilted
+        )
         sites = coordinates(shape)
         is_active = sites.sum(1) % 2 == colour
         steps = range(-int(reach**0.5), int(reach**0.5) + 1)
@@ -115,7 +120,7 @@ class CheckerboardCoupling(Coupling):
     def terms(self, columns: Tensor) -> Tensor:
         if self.has_seam:
             columns = columns.index_fill(0, self.active, 0.0)
-        stencils = columns.index_select(0, self.neighbours)
+        stencils = take(columns, self.neighbours)
         inputs = stencils.view(-1, len(self.active) * columns.shape[1])
         return _bounded(self.net(inputs), len(self.active))
 

@@ -33,9 +33,11 @@ class Spline(NamedTuple):
         return piece.z + t * piece.width + beyond / slope, -slope.log()
 
     def _piece(self, value: Tensor, knots: Tensor) -> "_Piece":
-        left = (value[..., None] >= knots[..., 1:-1]).sum(-1, keepdim=True)
-        ends = torch.cat([left, left + 1], -1)
-        (z0, z1), (x0, x1), (d0, d1) = (table.gather(-1, ends).unbind(-1) for table in self)
+        passed = (value[..., None] >= knots[..., 1:-1]).sum(-1, keepdim=True)
+        in_bin = passed == torch.arange(knots.shape[-1] - 1, device=knots.device)
+        tables = torch.stack(self)
+        z0, x0, d0 = (tables[..., :-1] * in_bin).sum(-1).unbind()
+        z1, x1, d1 = (tables[..., 1:] * in_bin).sum(-1).unbind()
         secant = (x1 - x0) / (z1 - z0)
         return _Piece(z0, z1 - z0, x0, x1 - x0, d0 / secant, d1 / secant)
 

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.runtime import resolve_device
-from fieldflow.flows.affine import Profile, Rescale
+from fieldflow.flows.affine import Profile, Rescale, Spread
 from fieldflow.flows.band import Band
 from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
@@ -29,6 +29,7 @@ PARTS: dict[str, Any] = {
     "dense_coupling": DenseCoupling,
     "profile": Profile,
     "rescale": Rescale,
+    "spread": Spread,
     "two_sided_normal": TwoSidedNormal,
     "zero_mode": ZeroMode,
 }

@@ -10,7 +10,10 @@ from torch.special import erfinv, ndtr
 from fieldflow.core.flow import Bijection
 from fieldflow.flows.spline import Spline
 
-WELL_REACH = 4.0  # standard deviations of a well that the knots span on each side
+# The knots' span in standard deviations of a well. Its inner tail, towards the barrier, is heavy.
+INNER_REACH, OUTER_REACH = 8.0, 4.0
+# Training seldom sees the tails, so they start too heavy: this share of a well is twice as wide.
+WIDE_SHARE = 0.02
 
 
 class ZeroMode(Bijection):
@@ -23,7 +26,7 @@ class ZeroMode(Bijection):
     def __init__(self, bins: int, tilted: bool) -> None:
         super().__init__(bins=bins, tilted=tilted)
         halves = 2 if tilted else 1
-        self.knots = nn.Buffer(torch.linspace(0, WELL_REACH, bins + 1).repeat(halves, 1))
+        self.knots = nn.Buffer(torch.linspace(0, OUTER_REACH, bins + 1).repeat(halves, 1))
         self.log_widths = nn.Parameter(self.knots.diff().log())
         self.log_slopes = nn.Parameter(torch.zeros(halves, bins + 1))
 
@@ -49,10 +52,11 @@ class ZeroMode(Bijection):
 
     def _half(self, points: Tensor) -> tuple[Tensor, Spline]:
         negative = points[:, 0].signbit()
-        row = negative * (len(self.knots) - 1)
         latent_knots = pad(self.log_widths.exp().cumsum(1), (1, 0))
         tables = torch.stack([latent_knots, self.knots, self.log_slopes.exp()])
-        return 1 - 2 * negative.to(points.dtype), Spline(*tables.index_select(1, row))
+        if len(self.knots) == 2:
+            tables = torch.where(negative[:, None], tables[:, 1:], tables[:, :1])
+        return 1 - 2 * negative.to(points.dtype), Spline(*tables.unbind())
 
 
 def _two_wells(values: Tensor, bins: int) -> Spline:
@@ -60,13 +64,15 @@ def _two_wells(values: Tensor, bins: int) -> Spline:
     second, fourth = values.square().mean().item(), values.pow(4).mean().item()
     mean = max(0.0, (3 * second**2 - fourth) / 2) ** 0.25
     width = math.sqrt(max(second - mean**2, 1e-12 * second))
-    last = mean + WELL_REACH * width
-    first = max(mean - WELL_REACH * width, last / bins if mean < 5 * width else 0.0)
+    last = mean + OUTER_REACH * width
+    first = max(mean - INNER_REACH * width, min(last / bins, width))
     x = pad(torch.linspace(first, last, bins, dtype=torch.float64), (1, 0))
-    near, far = (x - mean) / width, (-x - mean) / width
-    z = math.sqrt(2) * erfinv(ndtr(near) - ndtr(far))
-    log_ratio = -z.square() / 2 - torch.logaddexp(-near.square() / 2, -far.square() / 2)
-    slope = 2 * width * log_ratio.exp()
+    shares = x.new_tensor([[1 - WIDE_SHARE], [WIDE_SHARE]])
+    widths = x.new_tensor([[width], [2 * width]])
+    near, far = (x - mean) / widths, (-x - mean) / widths
+    z = math.sqrt(2) * erfinv((shares * (ndtr(near) - ndtr(far))).sum(0))
+    density = (shares / widths * (torch.exp(-(near**2) / 2) + torch.exp(-(far**2) / 2))).sum(0)
+    slope = 2 * torch.exp(-(z**2) / 2) / density
     # The true slope across a deep barrier is beyond float32; the first bin spreads evenly over it.
     slope[0] = torch.minimum(slope[0], 2 * x[1] / z[1])
     return Spline(z, x, slope)

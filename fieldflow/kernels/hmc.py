@@ -8,6 +8,8 @@ from torch import Tensor
 from fieldflow.core.target import value_and_gradient
 from fieldflow.kernels.kernel import Kernel, State, metropolis, normal_like
 
+LARGEST_KICK = 2.5
+
 
 @dataclass(frozen=True)
 class HMC(Kernel):
@@ -25,9 +27,9 @@ class HMC(Kernel):
         initial = momentum = normal_like(state.position, generator)
         proposal = state
         for leap in range(self.leapfrog_steps):
-            momentum = _kick(momentum, proposal, step if leap else step / 2)
+            momentum = momentum.add(_kick(proposal, step), alpha=1.0 if leap else 0.5)
             proposal = self.start(torch.addcmul(proposal.position, step, momentum))
-        momentum = _kick(momentum, proposal, step / 2)
+        momentum = momentum.add(_kick(proposal, step), alpha=0.5)
         heating = 0.5 * (momentum.square() - initial.square()).sum(1, dtype=torch.float64)
         return metropolis(state, proposal, proposal.log_prob - state.log_prob - heating, generator)
 
@@ -41,6 +43,11 @@ class MALA(HMC):
     ideal_acceptance = 0.65
 
 
-def _kick(momentum: Tensor, state: State, step: Tensor) -> Tensor:
+def _kick(state: State, step: Tensor) -> Tensor:
+    """The change of momentum in one step, truncated in each coordinate.
+
+    Leapfrog is reversible and keeps volume under any force, so the kernel stays exact. Untruncated,
+    it cannot enter the thin, steep layers into which a flow squeezes the edge of a well.
+    """
     assert state.gradient is not None, "make the state with this kernel's start()"
-    return torch.addcmul(momentum, step, state.gradient)
+    return (step * state.gradient).clamp(-LARGEST_KICK, LARGEST_KICK)

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.options import KernelName
 from fieldflow.core.target import Target
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
 from fieldflow.kernels.hmc import HMC, MALA
-from fieldflow.kernels.kernel import Kernel
+from fieldflow.kernels.kernel import Kernel, State
 from fieldflow.kernels.random_walk import RandomWalk
 
 KERNELS: dict[KernelName, type[Kernel]] = {
@@ -29,11 +28,18 @@ def make_kernel(name: KernelName, target: Target, leapfrog_steps: int | None = N
     return HMC(target, leapfrog_steps=leapfrog_steps)
 
 
-def retuned(kernel: Kernel, acceptance: Tensor, progress: float) -> Kernel:
-    """A kernel whose step is nearer to the ideal acceptance (Robbins-Monro on its logarithm).
+def warm_up(
+    kernel: Kernel, state: State, steps: int, generator: torch.Generator
+) -> tuple[Kernel, State]:
+    """Run the chains while the step size nears its ideal acceptance. Returns a frozen kernel.
 
-    The gain falls as `progress` through the warm-up goes from 0 to 1.
+    This is Robbins-Monro on the step's logarithm. Many chains make each reading precise.
     """
-    gain = 0.05**progress
-    factor = torch.exp(gain * (acceptance.mean() - kernel.ideal_acceptance))
-    return replace(kernel, step_size=(kernel.step_size * factor).clamp(max=kernel.largest_step))
+    for step in range(steps):
+        state, acceptance = kernel.step(state, generator)
+        gain = 1.5 * 0.1 ** (step / steps)
+        factor = torch.exp(gain * (acceptance.mean() - kernel.ideal_acceptance))
+        kernel = replace(
+            kernel, step_size=(kernel.step_size * factor).clamp(max=kernel.largest_step)
+        )
+    return kernel, state

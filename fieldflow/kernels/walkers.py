@@ -7,13 +7,13 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection
-from fieldflow.core.options import KernelName
 from fieldflow.core.system import System
 from fieldflow.core.target import Target, pullback
+from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.kernel import Kernel
-from fieldflow.kernels.tuning import make_kernel, retuned
+from fieldflow.kernels.tuning import warm_up
 
-SETTLING_STEPS = 100
+SETTLING_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -23,31 +23,21 @@ class LocalMoves:
     kernel: Kernel
     preconditioner: Bijection
 
-    @classmethod
-    def of(
-        cls,
-        system: System,
-        target: Target,
-        like: Tensor,
-        name: KernelName = "hmc",
-        leapfrog_steps: int | None = None,
-    ) -> "LocalMoves":
-        preconditioner = system.preconditioner().to(like)
-        return cls(make_kernel(name, pullback(target, preconditioner), leapfrog_steps), preconditioner)
-
     @torch.no_grad()
-    def move(
-        self, points: Tensor, steps: int, generator: torch.Generator
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The points after that many steps, their log p, and the last step's acceptance."""
+    def move(self, points: Tensor, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The points after that many steps, and their log p."""
         state = self.kernel.start(self.preconditioner.inverse(points)[0])
         for _ in range(steps):
-            state, acceptance = self.kernel.step(state, generator)
+            state, _ = self.kernel.step(state, generator)
         points, log_det = self.preconditioner(state.position)
-        return points, state.log_prob - log_det, acceptance
+        return points, state.log_prob - log_det
 
-    def retuned(self, acceptance: Tensor, progress: float) -> "LocalMoves":
-        return replace(self, kernel=retuned(self.kernel, acceptance, progress))
+    @torch.no_grad()
+    def warmed_up(self, points: Tensor, generator: torch.Generator) -> tuple[Tensor, "LocalMoves"]:
+        """The points after a warm-up, and these moves with the step size that it found."""
+        state = self.kernel.start(self.preconditioner.inverse(points)[0])
+        kernel, state = warm_up(self.kernel, state, SETTLING_STEPS, generator)
+        return self.preconditioner(state.position)[0], replace(self, kernel=kernel)
 
 
 def settle_walkers(
@@ -58,11 +48,10 @@ def settle_walkers(
     No flow is involved, so the walkers can judge one.
     """
     points = system.starting_points(count, generator).to(dtype)
-    moves = LocalMoves.of(system, target, points)
-    for step in range(SETTLING_STEPS):
-        points, log_prob, acceptance = moves.move(points, 1, generator)
-        moves = moves.retuned(acceptance, step / SETTLING_STEPS)
-    if not log_prob.isfinite().all():
+    preconditioner = system.preconditioner().to(points)
+    moves = LocalMoves(HMC(pullback(target, preconditioner)), preconditioner)
+    points, moves = moves.warmed_up(points, generator)
+    if not target(points).isfinite().all():
         raise InputError(
             f"system: the log density is not finite in {dtype} at the starting points. "
             "Rescale the problem, or set precision: float64"

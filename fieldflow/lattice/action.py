@@ -31,7 +31,7 @@ class Action:
 
     def __call__(self, points: Tensor) -> Tensor:
         """The action of flat fields (batch, sites), summed in float64."""
-        phi = points.T.reshape(*self.shape, -1)
+        phi = points.T.contiguous().view(*self.shape, -1)
         squares = phi.square()
         density = squares * (self.quadratic + self.quartic * squares)
         if self.field:
@@ -75,5 +75,12 @@ class Action:
             gaussian = 0.5 * np.mean(kinetic / precision + np.log(precision))
             return gaussian + self.well(float(np.mean(1 / precision)))[1]
 
-        natural = abs(self.quadratic) + self.quartic**0.5 + (self.quartic * self.field**2) ** (1 / 3)
+        natural = (
+            abs(self.quadratic) + self.quartic**0.5 + (self.quartic * self.field**2) ** (1 / 3)
+        )
         return float(min(natural * np.logspace(-8, 2, 101), key=free_energy))
+
+    @property
+    def free_spectrum(self) -> Tensor:
+        """Each mode's standard deviation in that free field."""
+        return (self.kinetic + self.mass_squared).rsqrt()

@@ -52,12 +52,15 @@ class Phi4Chain(ScalarField):
         regressors = torch.cat([softest, torch.full_like(softest, tilted)], 1)
         fit = torch.linalg.pinv(regressors) @ modes
         scale = (modes - regressors @ fit).square().mean(0).sqrt()
+        # The free field knows the hard modes better than a few thousand points do.
+        fit[:, SOFT_MODES:] = 0
+        scale[SOFT_MODES:] = self.action.free_spectrum[SOFT_MODES:]
         shear, shift = fit
         scale[0], shift[0] = shear[0], centre
-        profile = Profile(self.sites, tilted)
+        profile = Profile(self.sites, SOFT_MODES, tilted)
         profile.shear.data.copy_((shear / scale)[1:])
         layers = [
-            ZeroMode(bins=12, tilted=tilted).match(softest[:, 0]),
+            ZeroMode(bins=16, tilted=tilted).match(softest[:, 0]),
             *_soft_couplings(min(self.sites, SOFT_MODES), tilted),
             profile,
             Rescale.of(scale, shift),

@@ -50,15 +50,13 @@ class ScalarField(Options, System):
         return -self.action(points)
 
     def preconditioner(self) -> Bijection:
-        precision = self.action.kinetic + self.action.mass_squared
-        return Composite([Rescale.of(precision.rsqrt()), self.action.basis()])
+        return Composite([Rescale.of(self.action.free_spectrum), self.action.basis()])
 
     def starting_points(self, count: int, generator: torch.Generator) -> Tensor:
         action = self.action
         uniform = torch.full((1, self.dim), action.well()[0], dtype=torch.float64)
-        precision = action.kinetic + action.mass_squared
         # The free field's response to a uniform source, which tapers towards a chain's ends.
-        well = action.basis()(uniform)[0] * action.mass_squared * precision.rsqrt()
+        well = action.basis()(uniform)[0] * action.mass_squared * action.free_spectrum
         latent = (1 - 2 * (torch.arange(count) % 2))[:, None] * well
         latent = latent.to(generator.device)
         latent += torch.empty_like(latent).normal_(generator=generator)

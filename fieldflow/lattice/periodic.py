@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import Count, Real
-from fieldflow.flows.affine import Rescale
+from fieldflow.flows.affine import Rescale, Spread
 from fieldflow.flows.band import Band
 from fieldflow.flows.coupling import CheckerboardCoupling
 from fieldflow.flows.normal import TwoSidedNormal
@@ -56,7 +56,9 @@ class Phi4(ScalarField):
             "standard": (1.0, coupling / 2, self.lam / 4),
         }[self.convention]
         if stiffness < 0:
-            raise ValueError("kappa is negative, and staggered order is not supported. Use kappa >= 0")
+            raise ValueError(
+                "kappa is negative, and staggered order is not supported. Use kappa >= 0"
+            )
         if quartic < 0:
             raise ValueError("lambda is negative, so exp(-S) cannot be normalised. Use lambda >= 0")
         if quartic == 0 and quadratic <= 0:
@@ -91,7 +93,8 @@ class Phi4(ScalarField):
         coarse = [level for level in levels[:-1] or levels for _ in range(BANDS_PER_LEVEL)]
         reach = SQUARED_REACH[len(self.shape)]
         layers: list[Bijection] = [
-            ZeroMode(bins=12, tilted=tilted).match(modes[:, 0] / spectrum[0]),
+            ZeroMode(bins=16, tilted=tilted).match(modes[:, 0] / spectrum[0]),
+            Spread(self.shape, tilted),
             *(Band(self.shape, level, tilted).match(spectrum) for level in [*coarse, self.shape]),
             Rescale.of(spectrum / unit),
             basis,

@@ -38,7 +38,7 @@ def train(
     steps: Count | None = None,
     seconds: Positive | None = None,
     walkers: BatchSize = 64,
-    learning_rate: Positive = 0.01,
+    learning_rate: Positive = 0.02,
     seed: NonNegative = 0,
     device: Device = "auto",
     precision: Precision = "float32",
@@ -55,7 +55,9 @@ def train(
     generator = random_stream(seed, "train", resolve_device(device))
     target = CountedTarget(system.log_prob)
     with progress_bar("train", progress) as update:
-        points, moves = settle_walkers(system, target, walkers, getattr(torch, precision), generator)
+        points, moves = settle_walkers(
+            system, target, walkers, getattr(torch, precision), generator
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(stream_seed(seed, "weights"))
             flow = system.build_flow(_trace(points, moves, generator)).to(points)

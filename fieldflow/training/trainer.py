@@ -14,6 +14,8 @@ from fieldflow.training.optimizer import GuardedAdam
 from fieldflow.training.rare_states import RareStates
 
 STEPS_PER_LOCAL_MOVE = 4
+# The forward gradient is the noisier one. What it alone sees, Adam rescales whatever the weight.
+FORWARD_KL_WEIGHT = 0.2
 
 
 class Trainer:
@@ -53,7 +55,7 @@ class Trainer:
         log_weight += self.rare_states.bias(states)
 
         surplus = excess(log_weight)
-        factors = forward_kl_factors(surplus)
+        factors = FORWARD_KL_WEIGHT * forward_kl_factors(surplus)
         self.optimizer.zero_grad()
         log_q.backward(factors)
         # The same backward pass gave grad log q at each point, times that point's factor.
@@ -73,7 +75,4 @@ class Trainer:
         walkers, _ = independence_moves("imh", walkers, draws, 1, self.generator)
         self.walkers, self.walker_log_prob = walkers.points, walkers.log_prob
         if self.steps % STEPS_PER_LOCAL_MOVE == 0:
-            self.walkers, self.walker_log_prob, acceptance = self.moves.move(
-                self.walkers, 1, self.generator
-            )
-            self.moves = self.moves.retuned(acceptance, progress=1.0)
+            self.walkers, self.walker_log_prob = self.moves.move(self.walkers, 1, self.generator)

@@ -1,0 +1,3 @@
+from fieldflow.cli import app
+
+app(prog_name="fieldflow")

@@ -1,0 +1,99 @@
+"""What the commands print."""
+
+from collections import defaultdict
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from fieldflow.core.estimate import Estimate
+from fieldflow.core.runtime import resolve_device
+from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.results import Results
+
+
+def print_understood(config: Config) -> None:
+    limits = {"steps": config.train.steps, "seconds": config.train.seconds}
+    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit)
+    training = budget or "until the flow stops improving"
+    rows = config.system.describe() | {
+        "device": f"{resolve_device(config.device)}, {config.precision}, seed {config.seed}",
+        "training": training if config.needs_flow else "none",
+        "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}",
+        "estimates": ", ".join(config.quantities),
+    }
+    table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for row in rows.items():
+        table.add_row(*row)
+    _console().print(table)
+
+
+def print_results(results: Results) -> None:
+    console = _console()
+    if flow := results.flow:
+        skipped = f" ({flow.skipped_steps} skipped as not finite)" if flow.skipped_steps else ""
+        console.print(
+            f"Flow: ESS {flow.ess:.3f} after {flow.steps} steps{skipped} in {flow.train_seconds:.0f} s"
+        )
+    console.print(_samplers(results))
+    for (method, reason), names in _withheld(results).items():
+        which = "everything" if len(names) == len(results.estimates) > 1 else ", ".join(names)
+        console.print(f"{method} withheld {which}: {reason}.")
+    console.print(_answers(results))
+    console.print(f"Wrote {results.folder}", soft_wrap=True)
+
+
+def _samplers(results: Results) -> Table:
+    methods = results.methods.values()
+    table = _table("", *results.methods)
+    for name in results.estimates:
+        table.add_row(name, *(_cell(method.estimates[name]) for method in methods))
+    table.add_section()
+    rates = ("" if method.acceptance is None else f"{method.acceptance:.2f}" for method in methods)
+    table.add_row("acceptance", *rates)
+    table.add_row("seconds", *(f"{method.seconds:.1f}" for method in methods))
+    return table
+
+
+def _answers(results: Results) -> Table:
+    table = _table("Answer", "", "from", *(("reference", "off by") if results.reference else ()))
+    for name in results.estimates:
+        method, estimate = results.best(name)
+        row = [name, _cell(estimate), method or ""]
+        if known := results.reference.get(name):
+            row.append(str(Estimate(*known)))
+            row.append("" if estimate.reason else f"{estimate.deviation(*known):+.1f} SE")
+        table.add_row(*row)
+    return table
+
+
+def _withheld(results: Results) -> dict[tuple[str, str], list[str]]:
+    """The quantities that each method withheld for each reason."""
+    groups = defaultdict(list)
+    for name, answer in results.estimates.items():
+        reasons = {
+            method: result.estimates[name].reason for method, result in results.methods.items()
+        }
+        if answer.reason and not all(reasons.values()):
+            reasons["The run"] = answer.reason
+        for method, reason in reasons.items():
+            if reason:
+                groups[method, reason].append(name)
+    return groups
+
+
+def _table(*headers: str) -> Table:
+    columns = (Column(header, overflow="fold") for header in headers)
+    return Table(*columns, box=box.SIMPLE, pad_edge=False, collapse_padding=True)
+
+
+def _cell(estimate: Estimate) -> str:
+    return "withheld" if estimate.reason else str(estimate)
+
+
+def _console() -> Console:
+    """Users' paths and names are printed as they are, never read as markup."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 110
+    return console

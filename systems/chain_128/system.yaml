@@ -1,0 +1,5 @@
+kind: phi4_chain
+sites: 128
+a: 0.1
+b: 0
+beta: 20

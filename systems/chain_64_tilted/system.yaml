@@ -1,0 +1,5 @@
+kind: phi4_chain
+sites: 64
+a: 0.1
+b: 0.01
+beta: 20

@@ -1,0 +1,5 @@
+kind: phi4
+shape: [16, 8]
+convention: hopping
+kappa: 0.2
+lambda: 0.022
