@@ -9,7 +9,7 @@ from arviz_stats.base import array_stats
 
 from fieldflow.core.estimate import Estimate
 from fieldflow.estimation.bridge import bridge
-from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld
+from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld, require_visits
 
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
@@ -48,6 +48,11 @@ class Chains(Samples):
                     f"the chains are stuck: they moved in or out of {name} {moves} times, too "
                     f"seldom to forget where they began. {advice}, or take more draws"
                 )
+        # A slow mode that shows in one observable biases the others, where it may not show.
+        for _, observables in self.system.reported.values():
+            for name in observables:
+                if fault := _disagreement(self.series[name], name):
+                    return fault
         return None
 
     def _check(self) -> None:
@@ -66,13 +71,8 @@ class Chains(Samples):
         if spread == 0:
             return 0.0
         terms = terms / spread  # ArviZ takes a series with a tiny range to be constant
-        with np.errstate(divide="ignore", invalid="ignore"):
-            r_hat = array_stats.rhat(terms, method="split")
-        if not r_hat <= MAX_R_HAT:
-            raise Withheld(
-                f"the chains disagree (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "
-                "Take more draws on fewer chains, or train longer"
-            )
+        if fault := _disagreement(terms, "it"):
+            raise Withheld(fault)
         between_chains = terms.mean(1).var(ddof=1) / len(terms)
         ess = 1 / max(1 / array_stats.ess(terms, method="mean"), between_chains)
         if ess < MIN_ESS:
@@ -82,8 +82,8 @@ class Chains(Samples):
             )
         return spread / math.sqrt(ess)
 
-    def _visits(self, indicator: np.ndarray) -> float:
-        return np.count_nonzero(np.diff(indicator)) / 2
+    def _check_state(self, state: str) -> None:
+        require_visits(state, np.count_nonzero(np.diff(self.series[f"population.{state}"])) / 2)
 
     def _log_z(self) -> Estimate:
         if self.log_weight is None or self.flow_log_weight is None:
@@ -91,3 +91,14 @@ class Chains(Samples):
         log_z, terms = bridge(self.log_weight, self.flow_log_weight)
         error = self._standard_error(terms)
         return Estimate(log_z, error, float(terms.var()) / error**2 if error else self.draws)
+
+
+def _disagreement(values: np.ndarray, subject: str) -> str | None:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r_hat = array_stats.rhat(values, method="split")
+    if r_hat > MAX_R_HAT:
+        return (
+            f"the chains disagree on {subject} (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "
+            "Take more draws on fewer chains, or train longer"
+        )
+    return None

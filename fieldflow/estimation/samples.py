@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -46,7 +46,7 @@ class Samples(ABC):
     def estimate(self, name: str) -> Estimate:
         """One of `system.quantities`, or the mean of a recorded observable."""
         if name == "log_z":
-            return self._checked(self._rounded_log_z)
+            return self._checked(self._log_z, terms=self.system.dim)
         if name in self.system.reported:
             function, observables = self.system.reported[name]
             return self.derive(function, *observables)
@@ -84,7 +84,7 @@ class Samples(ABC):
             )
         series = dict(self.series)
         for name, values in evaluate(
-            observables, self.configurations.flatten(0, 1), series
+            observables, self.configurations.flatten(0, 1), [*series, *self.system.quantities]
         ).items():
             series[name] = values.view(self.configurations.shape[:2]).numpy()
         return replace(self, series=series)
@@ -102,23 +102,22 @@ class Samples(ABC):
         """The error of the terms' mean, or Withheld if it cannot be trusted."""
 
     @abstractmethod
-    def _visits(self, indicator: np.ndarray) -> float:
-        """About how many independent times the draws entered a state."""
+    def _check_state(self, state: str) -> None:
+        """Raise Withheld for a fault that spoils one state's population."""
 
     @abstractmethod
     def _log_z(self) -> Estimate: ...
 
-    def _checked(self, compute: Callable[[], Estimate]) -> Estimate:
+    def _checked(self, compute: Callable[[], Estimate], terms: int = 0) -> Estimate:
+        """Also add rounding, which shifts every draw alike and so shows if the flow is exact."""
         try:
             self._check()
-            return compute()
+            estimate = compute()
         except Withheld as fault:
             return Estimate.withheld(str(fault))
-
-    def _rounded_log_z(self) -> Estimate:
-        """Rounded constants shift every weight alike, which shows when the flow is exact."""
-        log_z = self._log_z()
-        return replace(log_z, error=math.hypot(log_z.error or 0, self.rounding * self.system.dim))
+        assert estimate.value is not None and estimate.error is not None
+        rounding = self.rounding * (abs(estimate.value) + terms)
+        return replace(estimate, error=math.hypot(estimate.error, rounding))
 
     def _propagate(self, function: Callable[..., float], observables: tuple[str, ...]) -> Estimate:
         """The delta method: the error of f is that of the mean of its linearisation."""
@@ -138,21 +137,24 @@ class Samples(ABC):
         return Estimate(value, error, float(ess))
 
     def _usable(self, name: str) -> np.ndarray:
-        values = self.series[name]
-        if name.startswith("population.") and (visits := self._visits(values)) < MIN_VISITS:
-            raise Withheld(
-                f"the state {name.removeprefix('population.')} had {visits:.0f} independent "
-                f"visits, and {MIN_VISITS} are needed. Take more draws, or use neural_is, "
-                "which reaches rare wells"
-            )
-        values = values.astype(np.float64, copy=False)
+        if name.startswith("population."):
+            self._check_state(name.removeprefix("population."))
+        values = self.series[name].astype(np.float64, copy=False)
         if not np.isfinite(self._weighted(values)).all():
             raise Withheld(f"{name} is not finite at some draws")
         return values
 
 
+def require_visits(state: str, visits: float) -> None:
+    if visits < MIN_VISITS:
+        raise Withheld(
+            f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are needed. "
+            "Take more draws. If it is a rare well, neural_is reaches it best"
+        )
+
+
 def evaluate(
-    observables: Mapping[str, Observable], configurations: Tensor, taken: Mapping[str, object]
+    observables: Mapping[str, Observable], configurations: Tensor, taken: Container[str]
 ) -> dict[str, Tensor]:
     """Users' observables on a batch of configurations, under names that are not `taken`."""
     measured = {}

@@ -20,7 +20,7 @@ def effective_fraction(log_weight: np.ndarray) -> float:
     >>> effective_fraction(np.array([0.0, 0.0, -np.inf, -np.inf]))
     0.5
     """
-    if not np.isfinite(log_weight.max()):
+    if not np.isfinite(log_weight.max(initial=-np.inf)):
         return 0.0
     return effective_count(relative_weights(log_weight)) / log_weight.size
 

@@ -40,7 +40,7 @@ class Profile(Bijection):
     """Gives a well its shape: x_k = exp(s_k) z_k + a_k z_0 + b_k for every mode k > 0.
 
     The offsets b break Z2, and stay zero unless `tilted`. Above the `soft` modes the weights count
-    for less, as 1 / k: those modes are nearly free, and thousands of noisy weights would spoil them.
+    for less, as 1 / k: those modes are nearly free, and noise in so many weights would spoil them.
     """
 
     def __init__(self, dim: int, soft: int, tilted: bool) -> None:

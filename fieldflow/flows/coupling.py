@@ -13,7 +13,7 @@ from fieldflow.flows.bend import bend
 from fieldflow.flows.indexing import take
 
 ODD_TERMS, EVEN_TERMS = 2, 3
-OUTPUT_GAIN = 0.3
+OUTPUT_GAIN = 0.15
 
 
 class ParityNet(nn.Module):
@@ -126,5 +126,5 @@ class CheckerboardCoupling(Coupling):
 
 
 def _bounded(outputs: Tensor, active: int) -> Tensor:
-    """Keep the terms finite in float32 however far out the frozen coordinates lie."""
-    return outputs.clamp(-4, 4).view(ODD_TERMS + EVEN_TERMS, active, -1)
+    """Keep the map well conditioned, however far out the frozen coordinates lie."""
+    return (2 * outputs.tanh()).view(ODD_TERMS + EVEN_TERMS, active, -1)

@@ -49,7 +49,7 @@ def independence_moves(
     else:
         # Choosing among all points by weight is choosing one candidate, then Barker's rule.
         threshold = log_weight.logsumexp(2) + uniform.logit()
-        gumbel = -torch.empty_like(log_weight).exponential_(generator=generator).log()
+        gumbel = -(-uniform_like(log_weight, generator).log()).log()
         choice = (log_weight + gumbel).argmax(2, keepdim=True)
         index, log_weight = index.gather(2, choice)[..., 0], log_weight.gather(2, choice)[..., 0]
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor
@@ -13,9 +14,11 @@ from fieldflow.core.options import Options
 from fieldflow.core.system import Derived, System, mean_of
 from fieldflow.flows.affine import Rescale
 from fieldflow.lattice.action import Action
+from fieldflow.lattice.clusters import flip_clusters
 
 MAX_SITES = 2**18
 LARGEST_COEFFICIENT = 1e12
+CLUSTER_SWEEPS = 8
 
 
 class ScalarField(Options, System):
@@ -57,10 +60,14 @@ class ScalarField(Options, System):
         uniform = torch.full((1, self.dim), action.well()[0], dtype=torch.float64)
         # The free field's response to a uniform source, which tapers towards a chain's ends.
         well = action.basis()(uniform)[0] * action.mass_squared * action.free_spectrum
-        latent = (1 - 2 * (torch.arange(count) % 2))[:, None] * well
-        latent = latent.to(generator.device)
-        latent += torch.empty_like(latent).normal_(generator=generator)
-        return self.preconditioner().to(latent)(latent)[0]
+        latent = well.to(generator.device).expand(count, -1)
+        latent = latent + torch.empty_like(latent).normal_(generator=generator)
+        ordered, _ = self.preconditioner().to(latent)(latent)
+        seed = torch.randint(2**62, (), generator=generator, device=generator.device)
+        points = flip_clusters(action, ordered, CLUSTER_SWEEPS, np.random.default_rng(int(seed)))
+        # Half go to each state, however rare one of them is.
+        sides = 1 - 2 * (torch.arange(count, device=points.device) % 2)
+        return points * (sides * points.sum(1).sign())[:, None]
 
     @property
     def state_names(self) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -33,6 +32,7 @@ class Phi4(ScalarField):
     standard    m2, lam     1        D + m2 / 2  lam / 4
     ==========  ==========  =======  ==========  =======
 
+    >>> import torch
     >>> Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=5).log_prob(torch.ones(1, 16)).item()
     -16.0
     """

@@ -32,9 +32,8 @@ def print_results(results: Results) -> None:
     console = _console()
     if flow := results.flow:
         skipped = f" ({flow.skipped_steps} skipped as not finite)" if flow.skipped_steps else ""
-        console.print(
-            f"Flow: ESS {flow.ess:.3f} after {flow.steps} steps{skipped} in {flow.train_seconds:.0f} s"
-        )
+        effort = f"{flow.steps} steps{skipped} in {flow.train_seconds:.0f} s"
+        console.print(f"Flow: ESS {flow.ess:.3f} after {effort}")
     console.print(_samplers(results))
     for (method, reason), names in _withheld(results).items():
         which = "everything" if len(names) == len(results.estimates) > 1 else ", ".join(names)

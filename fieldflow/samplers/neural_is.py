@@ -42,4 +42,8 @@ def neural_is(
         for batch in proposals.batches(draws, generator):
             recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
             update(recorder.progress, "")
-    return WeightedDraws(walker_log_weight=coverage.cpu().numpy(), **recorder.fields())
+    return WeightedDraws(
+        walker_log_weight=coverage.cpu().numpy(),
+        walker_states=system.in_states(walkers).cpu().numpy(),
+        **recorder.fields(),
+    )

@@ -28,8 +28,8 @@ class Recorder:
     ) -> None:
         if keep_configurations and chains * length * system.dim > MAX_KEPT_COORDINATES:
             raise InputError(
-                f"keep_configurations: {chains * length:,} configurations of {system.dim:,} numbers "
-                f"is beyond the limit of {MAX_KEPT_COORDINATES:,}. Record observables instead"
+                f"keep_configurations: {chains * length:,} configurations of {system.dim:,} "
+                f"numbers is beyond the limit of {MAX_KEPT_COORDINATES:,}. Record observables"
             )
         self.system, self.chains, self.length = system, chains, length
         self.observables = observables or {}
@@ -50,7 +50,7 @@ class Recorder:
         for state, inside in zip(system.state_names, system.in_states(points).T, strict=True):
             series[f"population.{state}"] = inside
         if self.observables:
-            taken = series | dict.fromkeys(system.quantities)
+            taken = [*series, *system.quantities]
             series |= evaluate(self.observables, system.configurations(points), taken)
         for store, batch in ((self.series, series), (self.weights, log_weights)):
             for name, values in batch.items():
@@ -58,7 +58,7 @@ class Recorder:
         if self.keep_configurations:
             self.configurations.append(system.configurations(points).cpu())
         self.count += len(points)
-        self.rounding = torch.finfo(points.dtype).eps
+        self.rounding = torch.finfo(points.dtype).eps / 2
 
     def fields(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,5 @@
 """Training a flow from nothing but the system."""
 
-import time
-
 import torch
 from torch import Tensor
 
@@ -75,7 +73,7 @@ def train(
                 mismatches, note = [], f"step {trainer.steps}, mismatch {mismatch:.4f}"
 
     trainer.optimizer.zero_grad()
-    train_seconds = time.monotonic() - schedule.started
+    train_seconds = schedule.elapsed
     fresh = Proposals(target, flow).batches(ESS_DRAWS, generator)
     flow.record = TrainingRecord(
         ess=effective_fraction(torch.cat([batch.log_weight for batch in fresh]).cpu().numpy()),

@@ -1,8 +1,8 @@
 """When training stops, and the learning rate on the way."""
 
 import math
-import time
 from dataclasses import dataclass, field
+from time import monotonic
 
 RAMP_STEPS = 30
 WINDOW = 150  # steps between looks at the mismatch
@@ -20,9 +20,16 @@ class Schedule:
 
     steps: int | None
     seconds: float | None
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(init=False)
     best: float = math.inf
     stalls: int = 0
+
+    def __post_init__(self) -> None:
+        self.started = monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return monotonic() - self.started
 
     def observe(self, mismatch: float) -> None:
         """Take the mean mismatch of the latest window."""
@@ -38,7 +45,7 @@ class Schedule:
         if self.steps is not None:
             budgets.append((step / self.steps, "steps"))
         if self.seconds is not None:
-            budgets.append(((time.monotonic() - self.started) / self.seconds, "seconds"))
+            budgets.append((self.elapsed / self.seconds, "seconds"))
         return max(budgets, default=(self.stalls / STALLS, "plateau"))
 
     def rate_factor(self, step: int) -> float:

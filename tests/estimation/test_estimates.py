@@ -1,0 +1,174 @@
+"""Estimators on synthetic draws whose answers are known."""
+
+import math
+
+import numpy as np
+import pyerrors
+import pytest
+from helpers import assert_agrees
+from scipy.signal import lfilter
+
+import fieldflow as ff
+from fieldflow.estimation.weights import pareto_k
+
+
+def common(x):
+    series = {"x": x, "x2": x**2, "population.plus": x > 0, "population.minus": x < 0}
+    system = ff.Phi4Chain(sites=1)
+    return {"system": system, "series": series, "configurations": None, "rounding": 0, "seconds": 1}
+
+
+def chains_of(x, **weights):
+    return ff.Chains(acceptance=1.0, **common(x), **weights)
+
+
+def draws_of(x, weights, walkers):
+    """The walkers lie in plus and minus by turns."""
+    states = np.resize(np.eye(2, dtype=bool), (len(walkers), 2))
+    return ff.WeightedDraws(
+        log_weight=weights, walker_log_weight=walkers, walker_states=states, **common(x)
+    )
+
+
+def correlated(rng, rho=0.8, shape=(32, 2000)):
+    """Stationary AR(1) chains with unit variance."""
+    noise = rng.normal(size=shape)
+    noise[:, 1:] *= math.sqrt(1 - rho**2)
+    return lfilter([1], [1, -rho], noise)
+
+
+def log_weight(x, scale, shift=0.0):
+    """For p = exp(3) N(0, 1) and q = N(shift, scale^2)."""
+    return 3 - x**2 / 2 + ((x - shift) / scale) ** 2 / 2 + math.log(scale)
+
+
+def weighted(rng, scale=1.3, shift=0.4, draws=20_000, walkers=None):
+    x = shift + scale * rng.normal(size=(1, draws))
+    walkers = log_weight(rng.normal(size=64), scale, shift) if walkers is None else walkers
+    return draws_of(x, log_weight(x, scale, shift), walkers)
+
+
+def bridged(rng):
+    x = correlated(rng, shape=(16, 600))
+    proposals = 0.4 + 1.3 * rng.normal(size=x.shape)
+    weights = {"log_weight": x, "flow_log_weight": proposals}
+    return chains_of(x, **{name: log_weight(at, 1.3, 0.4) for name, at in weights.items()})
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("make", [weighted, bridged])
+def test_errors_match_the_scatter_of_repeats(make, rng):
+    deviations = []
+    for _ in range(300):
+        samples = make(rng)
+        variance = samples.derive(lambda x2, x: x2 - x**2, "x2", "x")
+        found = [samples.estimate(name) for name in ("x", "log_z", "delta_f.minus")] + [variance]
+        deviations.append([e.deviation(v) for e, v in zip(found, (0, 3, 0, 1), strict=True)])
+    assert np.abs(np.mean(deviations, 0)).max() < 4 / math.sqrt(300)
+    assert np.std(deviations, 0) == pytest.approx(1, abs=4 / math.sqrt(600))
+
+
+def test_chain_error_matches_theory_and_pyerrors(rng):
+    x = correlated(rng, shape=(256, 2000)) + 0.5
+    samples = chains_of(x)
+    assert samples.estimate("x").error == pytest.approx(math.sqrt(9 / x.size), rel=0.12)
+    assert samples.estimate("x").ess == pytest.approx(x.size / 9, rel=0.25)
+    theirs = np.log(pyerrors.Obs([(x**2).ravel()], ["a"])) / pyerrors.Obs([x.ravel()], ["a"])
+    theirs.gamma_method()
+    ours = samples.derive(lambda x2, x: math.log(x2) / x, "x2", "x")
+    assert ours.value == pytest.approx(theirs.value)
+    assert ours.error == pytest.approx(theirs.dvalue, rel=0.12)
+
+
+def test_error_scales_with_a_tiny_observable(rng):
+    x = correlated(rng)
+    assert chains_of(1e-20 * x).estimate("x").error == pytest.approx(
+        1e-20 * chains_of(x).estimate("x").error, rel=1e-6, abs=0
+    )
+
+
+def test_chains_in_opposite_wells_are_withheld(rng):
+    x = 0.05 * correlated(rng) + np.resize([1, -1], (32, 1))
+    assert "no chain moved between plus and minus" in chains_of(x).estimate("x").reason
+
+
+def test_one_stuck_chain_is_enough(rng):
+    x = 1 + 0.05 * correlated(rng)
+    x[0, :900] *= -1
+    assert "stuck" in chains_of(x).estimate("x").reason
+
+
+def test_chains_that_disagree_within_a_state_are_withheld(rng):
+    x = 10 + correlated(rng) + rng.normal(size=(32, 1))
+    assert "R-hat" in chains_of(x).estimate("x").reason
+
+
+def test_an_unvisited_state_withholds_only_its_free_energy(rng):
+    samples = chains_of(10 + correlated(rng))
+    assert "minus had 0 independent visits" in samples.estimate("delta_f.minus").reason
+    assert_agrees(samples.estimate("x"), 10, within=0.02)
+
+
+def test_few_draws_are_withheld(rng):
+    assert "too short" in chains_of(correlated(rng, shape=(32, 10))).estimate("x").reason
+    assert "effective draws" in weighted(rng, draws=50).estimate("log_z").reason
+
+
+@pytest.mark.parametrize("shape", [0.3, 0.9])
+def test_pareto_k_finds_a_known_tail(shape, rng):
+    assert pareto_k(shape * rng.exponential(size=200_000)) == pytest.approx(shape, abs=0.15)
+
+
+def test_heavy_tails_are_withheld(rng):
+    x, weights = rng.normal(size=(1, 10**6)), 0.8 * rng.exponential(size=(1, 10**6))
+    weights = np.logaddexp(weights, 4.0)
+    samples = draws_of(x, weights, weights[0, :64])
+    assert "Pareto k" in samples.estimate("x").reason
+
+
+def test_a_lost_mode_is_withheld_despite_a_perfect_ess(rng):
+    samples = weighted(rng, scale=1, shift=0, walkers=np.resize([3.0, 40.0], 64))
+    assert samples.ess > 0.999
+    assert "lost a mode" in samples.estimate("x").reason
+
+
+def test_a_rare_state_has_its_own_coverage_check(rng):
+    x = rng.normal(2, 1, size=(1, 20_000))
+    samples = draws_of(x, np.where(x < 0, -30.0, 0.0), np.resize([0.0, -15.0], 64))
+    assert "within the state minus" in samples.estimate("delta_f.minus").reason
+    assert samples.estimate("x").reason is None
+
+
+def test_a_nan_weight_is_not_dropped(rng):
+    samples = weighted(rng)
+    samples.log_weight[0, 7] = np.nan
+    assert "not finite" in samples.estimate("x").reason
+    assert samples.ess == 0
+
+
+def test_a_function_outside_its_domain_is_withheld(rng):
+    assert "fails" in weighted(rng).derive(lambda x2: math.log(-x2), "x2").reason
+
+
+def test_unknown_names_are_errors(rng):
+    for name in ("y", "delta_f.other"):
+        with pytest.raises(ff.InputError):
+            weighted(rng).estimate(name)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (1.2344, 0.056, "1.234(56)"),
+        (-118.94411, 0.000996, "-118.9441(10)"),
+        (12.34, 1.26, "12.3(1.3)"),
+        (12345.6, 123.0, "12346(123)"),
+        (-1e-9, 0.01, "0.000(10)"),
+    ],
+)
+def test_printing(value, error, text):
+    assert str(ff.Estimate(value, error)) == text

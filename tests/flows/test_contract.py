@@ -1,0 +1,140 @@
+"""What every flow must satisfy, with random weights."""
+
+import math
+
+import normflows as nf
+import pytest
+import torch
+from helpers import random_flow, seeded
+
+import fieldflow as ff
+from fieldflow.flows.basis import Basis
+from fieldflow.flows.storage import PARTS
+
+
+def lattice(*shape, h=0.0):
+    return ff.Phi4(shape=shape, convention="albergo", m2=-4, lam=5, h=h)
+
+
+SYSTEMS = {
+    "chain-1": ff.Phi4Chain(sites=1),
+    "chain-5": ff.Phi4Chain(sites=5),
+    "chain-70": ff.Phi4Chain(sites=70),
+    "chain-30-tilted": ff.Phi4Chain(sites=30, b=0.02),
+    "1": lattice(1),
+    "66": lattice(66),
+    "8x8": lattice(8, 8),
+    "16x6": lattice(16, 6),
+    "5x6": lattice(5, 6),
+    "7x3": lattice(7, 3),
+    "4x1": lattice(4, 1),
+    "6x4-tilted": lattice(6, 4, h=0.1),
+    "6x2x4": lattice(6, 2, 4),
+    "2x3x2x4": lattice(2, 3, 2, 4),
+}
+PERIODIC = [name for name in SYSTEMS if not name.startswith("chain")]
+SYMMETRIC = [name for name in SYSTEMS if not name.endswith("tilted")]
+
+
+def case(name, count=8):
+    flow = random_flow(SYSTEMS[name])
+    return flow, flow.base.sample(count, seeded(1))
+
+
+def test_the_cases_cover_every_part():
+    flows = [random_flow(SYSTEMS[name]) for name in ("chain-5", "8x8")]
+    seen = {type(part) for flow in flows for part in (flow.base, *flow.bijection.layers)}
+    assert seen == set(PARTS.values())
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_inverse(name):
+    flow, z = case(name, 64)
+    x, log_det = flow.bijection(z)
+    back, inverse_log_det = flow.bijection.inverse(x)
+    torch.testing.assert_close(back, z, atol=1e-8, rtol=0)
+    torch.testing.assert_close(inverse_log_det, -log_det, atol=1e-7, rtol=0)
+    torch.testing.assert_close(flow.log_prob(x), flow(z)[1], atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_log_determinant_matches_autograd(name):
+    flow, z = case(name, 3)
+    for direction, points in ((flow.bijection, z), (flow.bijection.inverse, flow(z)[0].detach())):
+        jacobian = torch.autograd.functional.jacobian(lambda p, f=direction: f(p)[0].sum(0), points)
+        expected = jacobian.transpose(0, 1).slogdet().logabsdet
+        torch.testing.assert_close(direction(points)[1], expected, atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_tails(name):
+    flow, z = case(name)
+    z = z * torch.logspace(0.5, 1.3, len(z))[:, None]
+    x, _ = flow.bijection(z)
+    torch.testing.assert_close(flow.bijection.inverse(x)[0], z, atol=1e-4, rtol=1e-4)
+    assert flow.float().log_prob(1000 * z.float()).isfinite().all()
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+def test_z2_equivariance(name):
+    flow, z = case(name)
+    (x, log_q), (mirrored, mirrored_log_q) = flow(z), flow(-z)
+    torch.testing.assert_close(mirrored, -x, atol=1e-10, rtol=0)
+    torch.testing.assert_close(mirrored_log_q, log_q, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("name", PERIODIC)
+def test_translation_equivariance_under_the_stated_shifts(name):
+    system = SYSTEMS[name]
+    flow, z = case(name)
+    basis = Basis(system.shape, periodic=True)
+    x, log_q = flow(z)
+    for axis, step in enumerate(system.flow_shifts):
+
+        def shifted(points, axis=axis, step=step):
+            return system.configurations(points).roll(step, axis + 1).flatten(1)
+
+        moved, moved_log_q = flow(basis(shifted(basis(z)[0]))[0])
+        torch.testing.assert_close(moved, shifted(x), atol=1e-8, rtol=0)
+        torch.testing.assert_close(moved_log_q, log_q, atol=1e-8, rtol=0)
+
+
+def test_stated_shifts():
+    assert lattice(14, 8).flow_shifts == (2, 2)
+    assert lattice(16, 5, 32).flow_shifts == (4, 5, 8)
+
+
+def test_a_tilted_base_draws_from_its_own_density():
+    base = random_flow(SYSTEMS["chain-30-tilted"]).base
+    base.tilt.data.fill_(0.2)
+    z = base.sample(100_000, seeded())
+    normal = -0.5 * (z.square().sum(1) + base.dim * math.log(2 * math.pi))
+    ratio = (normal - base.log_prob(z)).exp()
+    error = ratio.std() / math.sqrt(len(z))
+    assert abs(ratio.mean() - 1) < 4 * error < 0.01
+
+
+@pytest.mark.parametrize("name", ["chain-5", "8x8"])
+def test_layers_work_in_a_normflows_model(name):
+    flow, z = case(name)
+    base = nf.distributions.DiagGaussian(flow.dim, trainable=False)
+    model = nf.NormalizingFlow(base, list(flow.bijection.layers)).double()
+    x, log_q = flow(z)
+    torch.testing.assert_close(model.log_prob(x), log_q, atol=1e-7, rtol=0)
+
+
+def test_storage_grows_as_the_volume():
+    for system in (ff.Phi4Chain(sites=4096), lattice(4096), lattice(64, 64)):
+        flow = random_flow(system)
+        assert max(t.numel() for t in (*flow.parameters(), *flow.buffers())) < 20 * system.dim
+
+
+def test_compiled_passes_match_eager_ones():
+    flow, z = case("4x1")
+    points = flow(z)[0].detach().requires_grad_()
+    inputs = [points, *(weight for weight in flow.parameters() if weight.requires_grad)]
+    traced = torch.compile(flow.log_prob, backend="aot_eager", fullgraph=True)
+    eager, compiled = (
+        torch.autograd.grad(f(points).sum(), inputs) for f in (flow.log_prob, traced)
+    )
+    torch.testing.assert_close(compiled, eager)

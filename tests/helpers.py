@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import numpy as np
+import torch
+from ruamel.yaml import YAML
+
+ROOT = Path(__file__).parent.parent
+
+
+def reference(name):
+    return YAML(typ="safe").load(ROOT / "systems" / name / "reference.yaml")["values"]
+
+
+def assert_agrees(estimate, value, error=0.0, *, within):
+    """The estimate is published, at most four errors off, and its error is below `within`."""
+    assert estimate.reason is None, estimate.reason
+    assert abs(estimate.deviation(value, error)) < 4, f"{estimate} against {value}"
+    assert 0 < estimate.error < within
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def random_flow(system, spread=0.2, seed=0):
+    """The system's flow in float64, with every trainable weight moved at random."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        flow = system.build_flow(system.starting_points(512, seeded(seed))).double()
+        for weight in flow.parameters():
+            if weight.requires_grad:
+                weight.data += spread * torch.randn_like(weight)
+    return flow
+
+
+def free_field(shape, m2, h=0.0):
+    """Closed forms for the standard convention with lambda = 0."""
+    momenta = np.meshgrid(*(2 * np.pi * np.arange(side) / side for side in shape))
+    precision = m2 + sum(2 - 2 * np.cos(k) for k in momenta)
+    volume = precision.size
+    return {
+        "log_z": 0.5 * np.log(2 * np.pi / precision).sum() + volume * h**2 / (2 * m2),
+        "magnetization": h / m2,
+        "magnetization_squared": 1 / (volume * m2) + (h / m2) ** 2,
+        "action_density": 0.5 - h**2 / (2 * m2),
+    }
