@@ -9,6 +9,8 @@ from .flows.storage import load_flow as load_flow
 from .flows.storage import save_flow as save_flow
 from .lattice.chain import Phi4Chain as Phi4Chain
 from .lattice.periodic import Phi4 as Phi4
+from .molecule.system import Molecule as Molecule
+from .molecule.trajectory import write_trajectory as write_trajectory
 from .pipeline.config import load_config as load_config
 from .pipeline.results import Results as Results
 from .pipeline.runner import run as run

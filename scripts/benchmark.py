@@ -36,7 +36,7 @@ def measure(label: str, system: ff.System, seconds: float, seed: int) -> float:
     return rate
 
 
-def convolutional_realnvp(side: int, layers: int = 8, channels: int = 8) -> nf.NormalizingFlow:
+def convolutional_realnvp(side: int, layers: int = 4, channels: int = 8) -> nf.NormalizingFlow:
     """Checkerboard affine couplings with 3x3 circular convolutions (Albergo et al. 2019)."""
 
     def network() -> nn.Module:

@@ -26,7 +26,9 @@ def random_flow(system, spread=0.2, seed=0):
     """The system's flow in float64, with every trainable weight moved at random."""
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        flow = system.build_flow(system.starting_points(512, seeded(seed))).double()
+        flow = system.build_flow(
+            system.starting_points(system.log_prob, 512, seeded(seed))
+        ).double()
         for weight in flow.parameters():
             if weight.requires_grad:
                 weight.data += spread * torch.randn_like(weight)

@@ -1,5 +1,6 @@
 """Validated option types, shared by the Python functions and the config file."""
 
+from os import PathLike
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, validate_call
@@ -27,6 +28,7 @@ Precision = Literal["float32", "float64"]
 Compile = Literal["auto", True, False]
 KernelName = Literal["mala", "hmc", "random_walk", "elliptical_slice"]
 MoveName = Literal["imh", "isir"]
+OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
 
 validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 

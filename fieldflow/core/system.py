@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
+from fieldflow.core.target import Target
 
 
 class Derived(NamedTuple):
@@ -16,6 +17,18 @@ class Derived(NamedTuple):
 
     function: Callable[..., float]
     observables: tuple[str, ...]
+
+
+class TrainingStyle(NamedTuple):
+    """How a domain's flows are best trained."""
+
+    walkers: int = 64
+    rare_share: float = 0.025
+    """The least share of the flow's draws that each metastable state gets."""
+    hottest: float = 1.0
+    """Training cools from this multiple of the temperature."""
+    setup_evaluations: int = 0
+    """Configurations that were scored to build the system."""
 
 
 class System(ABC):
@@ -41,8 +54,11 @@ class System(ABC):
         """The unnormalised log density, (batch,) in float64."""
 
     @abstractmethod
-    def starting_points(self, count: int, generator: torch.Generator) -> Tensor:
-        """Points spread evenly over every mode. The checks rely on none being left out."""
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
+        """Points spread evenly over every mode. The checks rely on none being left out.
+
+        A search for them scores points with `target`, which is `log_prob` with a counter.
+        """
 
     @abstractmethod
     def preconditioner(self) -> Bijection:
@@ -74,6 +90,15 @@ class System(ABC):
     def quantities(self) -> tuple[str, ...]:
         """The name of everything that a run estimates."""
         return ("log_z", *(f"delta_f.{name}" for name in self.state_names[1:]), *self.reported)
+
+    @property
+    def surfaces(self) -> tuple[tuple[str, ...], ...]:
+        """Angles in degrees, singly or in pairs, along which a run writes the free energy."""
+        return ()
+
+    @property
+    def training_style(self) -> TrainingStyle:
+        return TrainingStyle()
 
     @abstractmethod
     def describe(self) -> dict[str, str]:

@@ -22,6 +22,11 @@ def pullback(target: Target, bijection: Bijection) -> Target:
     return log_prob
 
 
+def tempered(target: Target, temperature: float) -> Target:
+    """The target at a multiple of its own temperature."""
+    return lambda points: target(points) / temperature
+
+
 def value_and_gradient(target: Target, points: Tensor) -> tuple[Tensor, Tensor]:
     """The log density (batch,) and its gradient (batch, dim), both detached."""
     with torch.enable_grad():

@@ -9,7 +9,7 @@ from arviz_stats.base import array_stats
 
 from fieldflow.core.estimate import Estimate
 from fieldflow.estimation.bridge import bridge
-from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld, require_visits
+from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples, Withheld
 
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
@@ -28,8 +28,8 @@ class Chains(Samples):
     """The same at one draw from the flow for each step. Bridging the two gives log Z."""
 
     @cached_property
-    def _fault(self) -> str | None:
-        length = next(iter(self.series.values())).shape[1]
+    def fault(self) -> str | None:
+        length = self.weights.shape[1]
         if length < MIN_LENGTH:
             return f"chains of {length} draws are too short to check. Take more draws"
         names = self.system.state_names
@@ -49,18 +49,22 @@ class Chains(Samples):
                     f"seldom to forget where they began. {advice}, or take more draws"
                 )
         # A slow mode that shows in one observable biases the others, where it may not show.
-        for _, observables in self.system.reported.values():
-            for name in observables:
-                if fault := _disagreement(self.series[name], name):
-                    return fault
+        for name, values in self.series.items():
+            if not name.startswith("population.") and (fault := _disagreement(values, name)):
+                return fault
         return None
 
-    def _check(self) -> None:
-        if self._fault:
-            raise Withheld(self._fault)
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.broadcast_to(1.0, next(iter(self.series.values())).shape)
 
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return values
+    def state_ess(self, state: str) -> float:
+        """The state's share of the ESS of its own indicator, or of the first observable if less."""
+        inside = self.series[f"population.{state}"]
+        if inside.shape[1] < MIN_LENGTH:
+            return 0.0
+        both = np.stack([inside, next(iter(self.series.values()))])
+        return float(inside.mean() * array_stats.ess(both, method="mean").min())
 
     def _standard_error(self, terms: np.ndarray) -> float:
         """The larger of the errors from autocorrelation and from the spread between chains.
@@ -83,7 +87,14 @@ class Chains(Samples):
         return spread / math.sqrt(ess)
 
     def _check_state(self, state: str) -> None:
-        require_visits(state, np.count_nonzero(np.diff(self.series[f"population.{state}"])) / 2)
+        super()._check_state(state)
+        if (
+            moves := np.count_nonzero(np.diff(self.series[f"population.{state}"]))
+        ) < 2 * MIN_VISITS:
+            raise Withheld(
+                f"the chains entered or left {state} {moves} times, and {2 * MIN_VISITS} are "
+                "needed. Take more draws, or use neural_is"
+            )
 
     def _log_z(self) -> Estimate:
         if self.log_weight is None or self.flow_log_weight is None:

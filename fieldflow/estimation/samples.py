@@ -13,6 +13,7 @@ from torch import Tensor
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Estimate
 from fieldflow.core.system import System
+from fieldflow.estimation.surface import Surface, histogram_free_energy
 from fieldflow.estimation.weights import effective_count
 
 Observable = Callable[[Tensor], Tensor]
@@ -59,11 +60,7 @@ class Samples(ABC):
 
     def derive(self, function: Callable[..., float], *observables: str) -> Estimate:
         """A function of the means of the named observables, with their correlations propagated."""
-        for name in observables:
-            if name not in self.series:
-                raise InputError(
-                    f"{name!r} was not recorded. The observables are {', '.join(self.series)}"
-                )
+        self._require_recorded(observables)
         return self._checked(lambda: self._propagate(function, observables))
 
     def delta_f(self, state: str, reference: str | None = None) -> Estimate:
@@ -89,29 +86,62 @@ class Samples(ABC):
             series[name] = values.view(self.configurations.shape[:2]).numpy()
         return replace(self, series=series)
 
+    def surface(
+        self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)
+    ) -> Surface:
+        """The free energy along some observables. It is NaN if the samples failed their checks."""
+        self._require_recorded(observables)
+        weights = np.zeros_like(self.weights) if self.fault else self.weights
+        with np.errstate(invalid="ignore"):
+            return histogram_free_energy(
+                [self.series[n] for n in observables], weights, bins, limits
+            )
+
+    @property
     @abstractmethod
-    def _check(self) -> None:
-        """Raise Withheld for a fault that spoils every estimate."""
+    def fault(self) -> str | None:
+        """Why every estimate is withheld, if it is."""
+
+    @property
+    @abstractmethod
+    def weights(self) -> np.ndarray:
+        """The weight of each draw, with a mean of one."""
 
     @abstractmethod
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        """Terms whose plain mean estimates the expectation of these values."""
+    def state_ess(self, state: str) -> float:
+        """The effective number of draws in a state."""
 
     @abstractmethod
     def _standard_error(self, terms: np.ndarray) -> float:
         """The error of the terms' mean, or Withheld if it cannot be trusted."""
 
-    @abstractmethod
     def _check_state(self, state: str) -> None:
         """Raise Withheld for a fault that spoils one state's population."""
+        if (visits := self.state_ess(state)) < MIN_VISITS:
+            raise Withheld(
+                f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are "
+                "needed. Take more draws. If it is a rare well, neural_is reaches it best"
+            )
+
+    def _weighted(self, values: np.ndarray) -> np.ndarray:
+        """Terms whose plain mean estimates the expectation of these values."""
+        return self.weights * np.where(self.weights > 0, values, 0.0)
 
     @abstractmethod
     def _log_z(self) -> Estimate: ...
 
+    def _require_recorded(self, observables: tuple[str, ...]) -> None:
+        for name in observables:
+            if name not in self.series:
+                raise InputError(
+                    f"{name!r} was not recorded. The observables are {', '.join(self.series)}"
+                )
+
     def _checked(self, compute: Callable[[], Estimate], terms: int = 0) -> Estimate:
         """Also add rounding, which shifts every draw alike and so shows if the flow is exact."""
+        if self.fault:
+            return Estimate.withheld(self.fault)
         try:
-            self._check()
             estimate = compute()
         except Withheld as fault:
             return Estimate.withheld(str(fault))
@@ -143,14 +173,6 @@ class Samples(ABC):
         if not np.isfinite(self._weighted(values)).all():
             raise Withheld(f"{name} is not finite at some draws")
         return values
-
-
-def require_visits(state: str, visits: float) -> None:
-    if visits < MIN_VISITS:
-        raise Withheld(
-            f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are needed. "
-            "Take more draws. If it is a rare well, neural_is reaches it best"
-        )
 
 
 def evaluate(

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fieldflow.core.estimate import Estimate
-from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld, require_visits
+from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld
 from fieldflow.estimation.weights import (
     effective_fraction,
     pareto_k,
@@ -34,12 +34,11 @@ class WeightedDraws(Samples):
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The weights, scaled to a mean of one."""
         weights = relative_weights(self.log_weight)
         return weights / weights.mean()
 
     @cached_property
-    def _fault(self) -> str | None:
+    def fault(self) -> str | None:
         if not np.isfinite(self.log_weight.max()):
             return "some weights are not finite numbers. Try precision float64"
         if (effective := self.ess * self.draws) < MIN_ESS:
@@ -49,20 +48,17 @@ class WeightedDraws(Samples):
             )
         return _tail_fault(self.log_weight, self.walker_log_weight)
 
-    def _check(self) -> None:
-        if self._fault:
-            raise Withheld(self._fault)
-
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return self.weights * np.where(self.weights > 0, values, 0.0)
+    def state_ess(self, state: str) -> float:
+        log_weight = self.log_weight[self.series[f"population.{state}"]]
+        return effective_fraction(log_weight) * log_weight.size
 
     def _standard_error(self, terms: np.ndarray) -> float:
         return float(terms.std(ddof=1)) / math.sqrt(self.draws)
 
     def _check_state(self, state: str) -> None:
         """A rare state's weights are all small, so its own tail needs a look of its own."""
+        super()._check_state(state)
         log_weight = self.log_weight[self.series[f"population.{state}"]]
-        require_visits(state, effective_fraction(log_weight) * log_weight.size)
         walkers = self.walker_states[:, self.system.state_names.index(state)]
         if fault := _tail_fault(log_weight, self.walker_log_weight[walkers]):
             raise Withheld(f"within the state {state}, {fault}")

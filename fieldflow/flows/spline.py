@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fieldflow.flows.indexing import take
+
 
 class Spline(NamedTuple):
     """Knots (z, x) and the slopes dx/dz there, each (..., knots), for inputs of shape (...).
@@ -33,13 +35,17 @@ class Spline(NamedTuple):
         return piece.z + t * piece.width + beyond / slope, -slope.log()
 
     def _piece(self, value: Tensor, knots: Tensor) -> "_Piece":
-        passed = (value[..., None] >= knots[..., 1:-1]).sum(-1, keepdim=True)
-        in_bin = passed == torch.arange(knots.shape[-1] - 1, device=knots.device)
-        tables = torch.stack(self)
-        z0, x0, d0 = (tables[..., :-1] * in_bin).sum(-1).unbind()
-        z1, x1, d1 = (tables[..., 1:] * in_bin).sum(-1).unbind()
+        left = (value[..., None] >= knots[..., 1:-1]).sum(-1)
+        (z0, z1), (x0, x1), (d0, d1) = (_ends(table, left) for table in self)
         secant = (x1 - x0) / (z1 - z0)
         return _Piece(z0, z1 - z0, x0, x1 - x0, d0 / secant, d1 / secant)
+
+
+def _ends(table: Tensor, left: Tensor) -> tuple[Tensor, ...]:
+    """table[..., left] and table[..., left + 1], where the table may be shared among inputs."""
+    rows = torch.arange(0, table.numel(), table.shape[-1], device=left.device)
+    index = rows.view(table.shape[:-1]) + torch.stack([left, left + 1])
+    return take(table.flatten(), index.flatten()).view_as(index).unbind()
 
 
 class _Piece(NamedTuple):

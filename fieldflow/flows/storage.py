@@ -17,6 +17,8 @@ from fieldflow.flows.band import Band
 from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
 from fieldflow.flows.normal import TwoSidedNormal
+from fieldflow.flows.torsions import Torsions
+from fieldflow.flows.vibrations import Vibrations, Whitening
 from fieldflow.flows.zero_mode import ZeroMode
 
 FORMAT = 1
@@ -30,7 +32,10 @@ PARTS: dict[str, Any] = {
     "profile": Profile,
     "rescale": Rescale,
     "spread": Spread,
+    "torsions": Torsions,
     "two_sided_normal": TwoSidedNormal,
+    "vibrations": Vibrations,
+    "whitening": Whitening,
     "zero_mode": ZeroMode,
 }
 

@@ -47,7 +47,7 @@ def settle_walkers(
 
     No flow is involved, so the walkers can judge one.
     """
-    points = system.starting_points(count, generator).to(dtype)
+    points = system.starting_points(target, count, generator).to(dtype)
     preconditioner = system.preconditioner().to(points)
     moves = LocalMoves(HMC(pullback(target, preconditioner)), preconditioner)
     points, moves = moves.warmed_up(points, generator)

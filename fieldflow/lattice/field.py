@@ -12,6 +12,7 @@ from torch import Tensor
 from fieldflow.core.flow import Bijection, Composite
 from fieldflow.core.options import Options
 from fieldflow.core.system import Derived, System, mean_of
+from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
 from fieldflow.lattice.action import Action
 from fieldflow.lattice.clusters import flip_clusters
@@ -55,7 +56,7 @@ class ScalarField(Options, System):
     def preconditioner(self) -> Bijection:
         return Composite([Rescale.of(self.action.free_spectrum), self.action.basis()])
 
-    def starting_points(self, count: int, generator: torch.Generator) -> Tensor:
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         action = self.action
         uniform = torch.full((1, self.dim), action.well()[0], dtype=torch.float64)
         # The free field's response to a uniform source, which tapers towards a chain's ends.

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, InstanceOf, model_validator
+from pydantic import Field, InstanceOf, model_validator
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.options import (
@@ -19,6 +20,7 @@ from fieldflow.core.options import (
     KernelName,
     MoveName,
     NonNegative,
+    OneOrMore,
     Options,
     Positive,
     Precision,
@@ -26,14 +28,16 @@ from fieldflow.core.options import (
     Repeats,
 )
 from fieldflow.core.system import System
-from fieldflow.lattice.chain import Phi4Chain
-from fieldflow.lattice.periodic import Phi4
 from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
 
-KINDS: dict[str, type[Phi4Chain | Phi4]] = {"phi4_chain": Phi4Chain, "phi4": Phi4}
+# Imported on demand, so that a lattice run loads neither OpenMM nor MDTraj.
+KINDS = {
+    "phi4_chain": "fieldflow.lattice.chain:Phi4Chain",
+    "phi4": "fieldflow.lattice.periodic:Phi4",
+    "molecule": "fieldflow.molecule.system:Molecule",
+}
 
 Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "local_mcmc"]
-OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 
 
 class Section(Options):
@@ -46,7 +50,7 @@ class Section(Options):
 class TrainConfig(Section):
     steps: Count | None = None
     seconds: Positive | None = None
-    walkers: BatchSize = 64
+    walkers: BatchSize | None = None
     learning_rate: Positive = 0.02
 
 
@@ -87,6 +91,12 @@ class SampleConfig(Section):
         return self
 
 
+class TrajectoryConfig(Section):
+    format: Literal["dcd", "xtc", "pdb"] = "dcd"
+    frames: Count = 1000
+    resample: bool = True
+
+
 class Config(Options):
     system: InstanceOf[System]
     seed: NonNegative = 0
@@ -95,6 +105,7 @@ class Config(Options):
     compile: Compile = "auto"
     train: TrainConfig = TrainConfig()
     sample: SampleConfig = SampleConfig()
+    trajectory: TrajectoryConfig | None = None
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
@@ -104,6 +115,8 @@ class Config(Options):
         for key, names in (("estimates", self.estimates), ("reference", self.reference)):
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(known)}")
+        if self.trajectory and getattr(self.system, "kind", None) != "molecule":
+            raise ValueError("trajectory: only molecules have one")
         return self
 
     @property
@@ -134,10 +147,10 @@ def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Con
     for keys, value in changes:
         if len(keys) > 1:
             _assign(content, keys, value)
-    if "system" in content:
-        content["system"] = _system(content, system_file)
     if isinstance(content.get("reference"), str):
         content["reference"] = _reference(path.parent / content["reference"], content.get("system"))
+    if "system" in content:
+        content["system"] = _system(content, system_file)
     return validate(Config, content, path)
 
 
@@ -164,14 +177,13 @@ def _system(content: dict[str, Any], path: Path) -> System:
     if not isinstance(kind, str) or kind not in KINDS:
         found = "none was given" if kind is None else f"found {kind}"
         raise InputError(f"{path}: system.kind: should be one of {', '.join(KINDS)} ({found})")
-    return validate(KINDS[kind], content, path, prefix=("system",))
+    return validate(resolve_name(KINDS[kind]), content, path, prefix=("system",))
 
 
-def _reference(path: Path, system: System | None) -> Any:
+def _reference(path: Path, system: Any) -> Any:
     """A catalogue entry's known values, or none if they belong to another system."""
     content = read_mapping(path)
     if not isinstance(content.get("system"), str):
         raise InputError(f"{path}: system: should be the path of the system that has these values")
-    system_file = path.parent / content["system"]
-    theirs = _system({"system": read_mapping(system_file)}, system_file)
-    return content.get("values") if theirs == system else {}
+    theirs = read_mapping(path.parent / content["system"])
+    return content.get("values") if isinstance(system, dict) and {**theirs} == {**system} else {}

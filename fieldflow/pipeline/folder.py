@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
+import numpy as np
 from ruamel.yaml import YAML
 
 from fieldflow.core.errors import InputError
+from fieldflow.estimation.samples import Samples
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.results import Results
 
@@ -33,6 +36,18 @@ def claim(folder: Path, config: Config) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
+
+
+def write_surfaces(folder: Path, method: str, samples: Samples) -> None:
+    """One CSV file for each of the system's profiles and surfaces."""
+    for names in samples.system.surfaces:
+        surface = samples.surface(*names)
+        columns = [*np.meshgrid(*surface.centres, indexing="ij"), surface.value, surface.error]
+        path = folder / "surfaces" / method / (re.sub(r"[^\w-]", "_", "-".join(names)) + ".csv")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        header = ",".join([*names, "free_energy_kt", "error"])
+        table = np.stack([column.ravel() for column in columns], 1)
+        np.savetxt(path, table, "%.5g", ",", header=header, comments="")
 
 
 def write_results(results: Results) -> None:

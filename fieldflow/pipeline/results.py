@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ class MethodResult:
     draws: int
     acceptance: float | None
     estimates: Mapping[str, Estimate]
+    state_ess: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Results:
     flow: TrainingRecord | None
     methods: Mapping[str, MethodResult]
     reference: Mapping[str, tuple[float, float]]
+    system: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def estimates(self) -> dict[str, Estimate]:
@@ -62,6 +64,7 @@ class Results:
         answers = {name: self.best(name) for name in self.estimates}
         return {
             "format": FORMAT,
+            "system": self.system,
             "flow": asdict(self.flow) if self.flow else None,
             "estimates": {
                 name: _estimate_json(estimate) | {"method": method}

@@ -11,7 +11,7 @@ from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import save_flow
 from fieldflow.pipeline.config import Config, Method, load_config
-from fieldflow.pipeline.folder import FLOW, claim, unused_folder, write_results
+from fieldflow.pipeline.folder import FLOW, claim, unused_folder, write_results, write_surfaces
 from fieldflow.pipeline.results import MethodResult, Results
 from fieldflow.pipeline.tables import print_results
 from fieldflow.samplers.flow_mcmc import flow_mcmc
@@ -39,26 +39,44 @@ def run(
         flow = train(settings.system, **settings.train.model_dump(), **shared, progress=not quiet)
         save_flow(flow, folder / FLOW)
 
-    methods = {}
+    methods, trajectory = {}, settings.trajectory
     for method in settings.sample.methods:
-        samples = _sample(method, settings, flow, progress=not quiet)
+        samples = _sample(method, settings, flow, keep=trajectory is not None, progress=not quiet)
         methods[str(method)] = MethodResult(
             seconds=samples.seconds,
             draws=samples.draws,
             acceptance=samples.acceptance if isinstance(samples, Chains) else None,
             estimates={name: samples.estimate(name) for name in settings.quantities},
+            state_ess={state: samples.state_ess(state) for state in settings.system.state_names},
         )
-    results = Results(folder, flow.record if flow else None, methods, settings.reference)
+        if samples.fault is None:
+            write_surfaces(folder, method, samples)
+            if trajectory:
+                from fieldflow.molecule.trajectory import write_trajectory
+
+                path = folder / f"trajectory.{trajectory.format}"
+                write_trajectory(samples, path, trajectory.frames, trajectory.resample)
+                trajectory = None
+    results = Results(
+        folder,
+        flow.record if flow else None,
+        methods,
+        settings.reference,
+        settings.system.describe(),
+    )
     write_results(results)
     if not quiet:
         print_results(results)
     return results
 
 
-def _sample(method: Method, config: Config, flow: Flow | None, progress: bool) -> Samples:
+def _sample(
+    method: Method, config: Config, flow: Flow | None, keep: bool, progress: bool
+) -> Samples:
     options: dict[str, Any] = {
         "draws": config.sample.draws,
         "seed": config.seed,
+        "keep_configurations": keep,
         "progress": progress,
     }
     options |= config.sample.model_dump().get(method, {})

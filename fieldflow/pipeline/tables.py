@@ -39,6 +39,9 @@ def print_results(results: Results) -> None:
         which = "everything" if len(names) == len(results.estimates) > 1 else ", ".join(names)
         console.print(f"{method} withheld {which}: {reason}.")
     console.print(_answers(results))
+    for assumption in ("stereocentres", "isomers"):
+        if results.system.get(assumption, "").startswith("kept"):
+            console.print(f"{assumption.capitalize()} {results.system[assumption]}")
     console.print(f"Wrote {results.folder}", soft_wrap=True)
 
 
@@ -49,6 +52,8 @@ def _samplers(results: Results) -> Table:
         table.add_row(name, *(_cell(method.estimates[name]) for method in methods))
     table.add_section()
     rates = ("" if method.acceptance is None else f"{method.acceptance:.2f}" for method in methods)
+    for state in next(iter(methods)).state_ess:
+        table.add_row(f"ESS in {state}", *(f"{m.state_ess[state]:,.0f}" for m in methods))
     table.add_row("acceptance", *rates)
     table.add_row("seconds", *(f"{method.seconds:.1f}" for method in methods))
     return table

@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -49,7 +49,7 @@ def validate(model: type[Model], content: Any, path: Path, prefix: tuple[str, ..
     for key in prefix:
         part = part[key]
     try:
-        return model.model_validate(part)
+        return model.model_validate(part, context={"folder": path.parent})
     except ValidationError as error:
         lines = []
         for problem in error.errors():
@@ -69,6 +69,14 @@ def _line(content: Any, keys: tuple[str | int, ...]) -> str:
     return line
 
 
+def _section(holder: Any, key: str | int) -> Any:
+    """The model under a key of a model or of a dict. It may be optional."""
+    if not hasattr(holder, "model_fields"):
+        return get_args(holder)[1]
+    annotation = holder.model_fields[key].annotation
+    return get_args(annotation)[0] if type(None) in get_args(annotation) else annotation
+
+
 def _cause(model: Any, problem: ErrorDetails) -> str:
     *sections, key = problem["loc"] or ("",)
     if problem["type"] == "missing":
@@ -77,7 +85,7 @@ def _cause(model: Any, problem: ErrorDetails) -> str:
         return "a key must be a name. If this is a decimal comma, write a point"
     if problem["type"] == "extra_forbidden":
         for section in sections:
-            model = model.model_fields[section].annotation
+            model = _section(model, section)
         known = [field.alias or name for name, field in model.model_fields.items()]
         close = difflib.get_close_matches(str(key).lower(), known, n=1)
         advice = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}"

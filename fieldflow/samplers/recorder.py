@@ -46,7 +46,9 @@ class Recorder:
 
     def add(self, points: Tensor, log_prob: Tensor, **log_weights: Tensor) -> None:
         system = self.system
-        series = system.observe(points, log_prob)
+        series = {
+            name: values.double() for name, values in system.observe(points, log_prob).items()
+        }
         for state, inside in zip(system.state_names, system.in_states(points).T, strict=True):
             series[f"population.{state}"] = inside
         if self.observables:

@@ -35,7 +35,7 @@ def train(
     *,
     steps: Count | None = None,
     seconds: Positive | None = None,
-    walkers: BatchSize = 64,
+    walkers: BatchSize | None = None,
     learning_rate: Positive = 0.02,
     seed: NonNegative = 0,
     device: Device = "auto",
@@ -49,12 +49,13 @@ def train(
     neither it ends when the flow stops improving. Each step uses `walkers` persistent chains and
     as many fresh draws.
     """
-    schedule = Schedule(steps, seconds)
+    style = system.training_style
+    schedule = Schedule(steps, seconds, style.hottest)
     generator = random_stream(seed, "train", resolve_device(device))
-    target = CountedTarget(system.log_prob)
+    target = CountedTarget(system.log_prob, style.setup_evaluations)
     with progress_bar("train", progress) as update:
         points, moves = settle_walkers(
-            system, target, walkers, getattr(torch, precision), generator
+            system, target, walkers or style.walkers, getattr(torch, precision), generator
         )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(stream_seed(seed, "weights"))
@@ -66,10 +67,11 @@ def train(
         mismatches, note = [], ""
         while (status := schedule.progress(trainer.steps))[0] < 1:
             update(status[0], note)
-            mismatches.append(trainer.step(learning_rate * schedule.rate_factor(trainer.steps)))
+            rate = learning_rate * schedule.rate_factor(trainer.steps)
+            mismatches.append(trainer.step(rate, schedule.temperature(trainer.steps)))
             if len(mismatches) == WINDOW:
                 mismatch = torch.stack(mismatches).nanmean().item()
-                schedule.observe(mismatch)
+                schedule.observe(trainer.steps, mismatch)
                 mismatches, note = [], f"step {trainer.steps}, mismatch {mismatch:.4f}"
 
     trainer.optimizer.zero_grad()

@@ -4,15 +4,20 @@ import torch
 from torch import Tensor
 
 SMALLEST_FACTOR = 1e-6
+LARGEST_FORCE = 3.0  # times the median
 
 
-def reverse_kl_forces(flow_score: Tensor, target_score: Tensor) -> Tensor:
-    """d KL(q || p) / d draws, given grad log q and grad log p at the draws.
+def reverse_kl_forces(flow_score: Tensor, target_score: Tensor, log_prob: Tensor) -> Tensor:
+    """d KL(q || p) / d draws, given grad log q, grad log p and log p at the draws.
 
     This is the path gradient (Vaitl et al. 2022). It fits the shape of each mode, and is blind to
-    their relative weights.
+    their relative weights. No one draw, such as a clash of atoms, may outweigh the rest.
     """
-    return (flow_score - target_score) / len(flow_score)
+    forces = flow_score - target_score
+    size = forces.norm(dim=1, keepdim=True)
+    limit = LARGEST_FORCE * size.sort(0).values[len(size) // 2]
+    forces = forces * (limit / size.clamp(min=1e-30)).clamp(max=1) / len(forces)
+    return torch.where(log_prob.isneginf()[:, None] | size.isinf(), 0.0, forces)
 
 
 def excess(log_weight: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ from time import monotonic
 
 RAMP_STEPS = 30
 WINDOW = 150  # steps between looks at the mismatch
-SMALLEST_GAIN = 0.04  # of the mismatch, from one window to the next
-STALLS = 5
+# A window stalls if the mismatch falls by less than this share of it plus this amount.
+SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.002
+STALLS = 4
+COOLING_SHARE, COOLING_STEPS = 0.2, 2 * WINDOW  # of a budget, and with none
 GOOD_ENOUGH = 0.001  # a mismatch that means an ESS of 0.996
 
 
@@ -20,6 +22,7 @@ class Schedule:
 
     steps: int | None
     seconds: float | None
+    hottest: float = 1.0
     started: float = field(init=False)
     best: float = math.inf
     stalls: int = 0
@@ -31,9 +34,11 @@ class Schedule:
     def elapsed(self) -> float:
         return monotonic() - self.started
 
-    def observe(self, mismatch: float) -> None:
+    def observe(self, step: int, mismatch: float) -> None:
         """Take the mean mismatch of the latest window."""
-        if not mismatch < (1 - SMALLEST_GAIN) * self.best:
+        if self.temperature(step - WINDOW) > 1:
+            return
+        if not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN:
             self.stalls += 1
         self.best = min(self.best, mismatch)
         if self.best < GOOD_ENOUGH:
@@ -52,3 +57,8 @@ class Schedule:
         done, limit = self.progress(step)
         decay = 0.5**self.stalls if limit == "plateau" else min(1.0, max(0.0, 1.25 * (1 - done)))
         return min(1.0, (step + 1) / RAMP_STEPS) * decay
+
+    def temperature(self, step: int) -> float:
+        done, limit = self.progress(step)
+        cooled = step / COOLING_STEPS if limit == "plateau" else done / COOLING_SHARE
+        return self.hottest ** max(0.0, 1 - cooled)

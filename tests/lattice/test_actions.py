@@ -74,7 +74,7 @@ def test_cluster_flips_sample_the_signs(system):
 
 def test_float32_action_is_accurate_on_a_long_chain():
     system = ff.Phi4Chain(sites=16_384)
-    points = system.starting_points(4, seeded()).float()
+    points = system.starting_points(system.log_prob, 4, seeded()).float()
     assert (system.log_prob(points) - system.log_prob(points.double())).abs().max() < 1e-3
 
 

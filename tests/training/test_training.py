@@ -22,7 +22,7 @@ SMALL = ff.Phi4(shape=(2, 2), convention="standard", m2=1, lam=0)
 
 def trainer_for(system, target, device="cpu"):
     flow = random_flow(system, spread=0.02).to(device, torch.float32)
-    walkers = system.starting_points(16, seeded()).to(device, torch.float32)
+    walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
     preconditioner = system.preconditioner().to(walkers)
     moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
     return Trainer(system, target, flow, walkers, moves, seeded())

@@ -1,0 +1,1 @@
+"""Single molecules in vacuum or implicit solvent, with energies defined by OpenMM."""

@@ -1,0 +1,43 @@
+"""Any OpenMM force as a differentiable torch term, at the cost of one call a geometry."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import openmm
+import torch
+from torch import Tensor, nn
+
+from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.pairs import with_gradient
+
+
+class OpenMMTerm(nn.Module):
+    """These forces on OpenMM's Reference platform: (atoms, 3, batch) -> kJ/mol (batch,)."""
+
+    def __init__(self, forces: Sequence[openmm.Force], atoms: int) -> None:
+        super().__init__()
+        system = openmm.System()
+        for _ in range(atoms):
+            system.addParticle(1.0)
+        for force in forces:
+            system.addForce(copy.deepcopy(force))
+        platform = openmm.Platform.getPlatformByName("Reference")
+        self.context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it holds no tensor, and a context cannot be copied
+
+    def forward(self, positions: Tensor) -> Tensor:
+        geometries = positions.detach().permute(2, 0, 1).double().contiguous().cpu().numpy()
+        energies, forces = np.full(len(geometries), np.inf), np.zeros_like(geometries)
+        with_forces = positions.requires_grad and torch.is_grad_enabled()
+        for index in np.flatnonzero(np.isfinite(geometries).all((1, 2))):
+            self.context.setPositions(geometries[index])
+            state = self.context.getState(energy=True, forces=with_forces)
+            energies[index] = plain(state.getPotentialEnergy())
+            if with_forces:
+                forces[index] = plain(state.getForces(asNumpy=True))
+        gradient = torch.from_numpy(-forces).to(positions).permute(1, 2, 0)
+        return with_gradient(torch.from_numpy(energies).to(positions.device), positions, gradient)

@@ -1,0 +1,112 @@
+"""The coordinates that a molecule is sampled in: soft torsions first, then stiff coordinates."""
+
+import math
+from collections.abc import Collection
+
+import networkx as nx
+import torch
+from torch import Tensor, nn
+
+from fieldflow.molecule.bonded import constant
+from fieldflow.molecule.tree import Tree
+
+LENGTH, ANGLE, TORSION = range(3)
+MOST_PLANAR_TILT = math.radians(30)
+STRAIGHTEST_ANGLE = math.pi - 0.1
+
+
+def wrap(angle: Tensor) -> Tensor:
+    return (angle + math.pi) % (2 * math.pi) - math.pi
+
+
+class Coordinates(nn.Module):
+    """Points (batch, 3 N - 6) -> positions (atoms, 3, batch), and the log of the Jacobian.
+
+    Each bond has one true torsion, and its other atoms are offsets from that. Soft torsions are
+    periodic: those of bonds that turn, of rings that pucker and of amines that invert. A
+    threefold rotor's torsion is the mean of its three atoms', which makes its symmetry exact.
+    The Jacobian includes the 8 pi^2 of rigid rotation, and is zero outside each coordinate's range.
+    """
+
+    def __init__(
+        self, graph: nx.Graph, tree: Tree, positions: Tensor, rigid: Collection[frozenset[int]]
+    ) -> None:
+        super().__init__()
+        self.tree = tree
+        values = tree.measure(positions)[..., 0]
+        chained, rotors, stiff, self.turning = _classify(graph, tree, values[TORSION], rigid)
+        self.chained, self.rotors = len(chained), len(rotors)
+        self.soft = self.chained + self.rotors
+        placed = [atom for atom in tree.parent if atom != tree.root]
+        layout = [(TORSION, atom) for atom in (*chained, *rotors, *stiff)]
+        layout += [(ANGLE, atom) for atom in placed[1:]] + [(LENGTH, atom) for atom in placed]
+        self.column = {entry: index for index, entry in enumerate(layout)}
+
+        # Tree values are linear in the coordinates, with a determinant of one.
+        matrix = torch.zeros(3, len(graph), len(layout), dtype=torch.float64)
+        offset = torch.zeros(3, len(graph), dtype=torch.float64)
+        offset[ANGLE, [tree.root, tree.anchor]] = math.pi
+        reference = torch.stack([values[entry] for entry in layout])
+        for (kind, atom), column in self.column.items():
+            siblings = tree.offspring[tree.parent[atom]]
+            leads = kind == TORSION and atom == siblings[0]
+            matrix[kind, siblings if leads else atom, column] = 1
+            if kind == TORSION and not leads:
+                reference[column] = wrap(values[kind, atom] - values[kind, siblings[0]])
+                if siblings[0] in rotors:
+                    matrix[kind, siblings, column] -= 1 / 3
+        is_angle = torch.tensor([kind == ANGLE for kind, _ in layout])
+        reference[is_angle] = reference[is_angle].clamp(max=STRAIGHTEST_ANGLE)
+
+        low, high = reference - math.pi, reference + math.pi
+        low[: self.soft], high[: self.soft] = -math.inf, math.inf
+        self.first_angle, self.first_length = len(graph) - 3, 2 * len(graph) - 5
+        low[self.first_angle :], high[is_angle], high[self.first_length :] = 0, math.pi, math.inf
+        self.matrix, self.offset = constant(matrix.flatten(0, 1)), constant(offset.view(-1, 1))
+        self.reference, self.low, self.high = constant(reference), constant(low), constant(high)
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.tree(torch.addmm(self.offset, self.matrix, points.T).view(3, -1, len(points)))
+
+    def log_jacobian(self, points: Tensor) -> Tensor:
+        angles = points[:, self.first_angle : self.first_length]
+        factors = torch.cat([angles.sin().abs(), points[:, self.first_length :].square()], 1)
+        inside = ((points > self.low) & (points < self.high)).all(1)
+        log_jacobian = factors.log().sum(1, dtype=torch.float64) + math.log(8 * math.pi**2)
+        return torch.where(inside, log_jacobian, -math.inf)
+
+
+def _classify(
+    graph: nx.Graph, tree: Tree, torsions: Tensor, rigid: Collection[frozenset[int]]
+) -> tuple[list[int], list[int], list[int], list[int]]:
+    """Atoms by their torsion: soft, soft rotors and stiff. Then the columns of bonds that turn."""
+    bridges = {frozenset(bond) for bond in nx.bridges(graph)}
+    puckering = {
+        atom
+        for ring in nx.minimum_cycle_basis(graph)
+        if len(ring) > 3
+        if len(ring) > 6 or any(graph.degree[atom] == 4 for atom in ring)
+        for atom in ring
+    }
+    chained, rotors, stiff, turning = [], [], [], []
+    for parent in tree.parent:
+        if not (children := tree.offspring[parent]):
+            continue
+        first, *others = children
+        bond = frozenset((parent, tree.parent[parent]))
+        if parent == tree.anchor:
+            pass
+        elif bond in bridges and bond not in rigid:
+            ends = {(graph.degree[atom], graph.nodes[atom]["z"]) for atom in children}
+            is_rotor = len(children) == 3 and len(ends) == 1 and graph.degree[first] == 1
+            (rotors if is_rotor else chained).append(first)
+            turning.append(first)
+        else:
+            puckers = bond not in bridges and {*bond, first} <= puckering
+            (chained if puckers else stiff).append(first)
+        for atom in others:
+            tilt = math.pi - wrap(torsions[atom] - torsions[first]).abs()
+            is_amine = graph.nodes[parent]["z"] == 7 and graph.degree[parent] == 3
+            (chained if is_amine and tilt > MOST_PLANAR_TILT else stiff).append(atom)
+    soft = chained + rotors
+    return chained, rotors, stiff, [soft.index(atom) for atom in turning]

@@ -1,0 +1,147 @@
+"""A model's energy, coordinates and named variables, as one module of tensors."""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor, nn
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.target import value_and_gradient
+from fieldflow.molecule.coordinates import Coordinates
+from fieldflow.molecule.energy import Energy
+from fieldflow.molecule.scope import Model, bond_graph, label
+from fieldflow.molecule.stereo import (
+    Stereochemistry,
+    amides,
+    double_bonds,
+    open_bonds,
+    stereocentres,
+)
+from fieldflow.molecule.tree import Tree
+from fieldflow.molecule.variables import States, Variables, named_torsions, select
+
+PROBES = 6
+WIDEST_SOFT_STEP = 0.25  # radians
+SMALLEST_CURVATURE = 10.0  # in kT, for a stiff coordinate
+
+
+class Mechanics(nn.Module):
+    """Everything about a molecule that does not depend on how it is sampled. Built in float64."""
+
+    def __init__(
+        self,
+        model: Model,
+        kt: float,
+        selections: Mapping[str, tuple[str, ...]],
+        states: States,
+        freed: bool | Collection[str],
+    ) -> None:
+        super().__init__()
+        self.kt, self.evaluations = kt, 0
+        self.graph = graph = bond_graph(model)
+        tree, given = Tree(graph), torch.tensor(model.positions)[..., None]
+        self.torsions = named_torsions(model.topology, graph)
+        for name in selections.keys() & {"energy", *self.torsions}:
+            raise InputError(f"variables.{name}: that name is taken. Choose another")
+        own = {n: select(model.topology, s, f"variables.{n}") for n, s in selections.items()}
+        self.variables = Variables(self.torsions | own, states)
+        self.energy = Energy(model.system, _probes(tree, given, open_bonds(graph)))
+        self.given_energy = self.energy(given).item()
+
+        relaxed = self._relax(given)
+        rigid = {frozenset(bond) for bond in amides(graph)}
+        rigid |= set(map(frozenset, double_bonds(graph, tree, relaxed, self.energy.without_pairs)))
+        rigid -= self._freed(freed)
+        self.stereo = Stereochemistry(graph, relaxed, [(min(b), max(b)) for b in rigid])
+        self.stereocentres = stereocentres(graph, self.stereo.centres)
+        self._require_same_stereochemistry(model, given)
+        self.coordinates = Coordinates(graph, tree, relaxed, rigid)
+        self.scales = self._scales()
+
+    def forward(self, points: Tensor) -> Tensor:
+        """-U / kT plus the log Jacobian. A clash or another stereoisomer gives -inf, never NaN."""
+        positions = self.coordinates(points)
+        log_prob = self.coordinates.log_jacobian(points) - self.energy(positions) / self.kt
+        return torch.where(self.stereo(positions) & log_prob.isfinite(), log_prob, -math.inf)
+
+    def _counted_energy(self, positions: Tensor) -> Tensor:
+        self.evaluations += positions.shape[-1]
+        return self.energy(positions)
+
+    def _relax(self, given: Tensor) -> Tensor:
+        """The nearest minimum of the energy."""
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            energy, gradient = value_and_gradient(
+                self._counted_energy, torch.tensor(flat).view_as(given) / 100
+            )
+            return energy.item(), gradient.flatten().numpy() / 100
+
+        if not math.isfinite(self.given_energy):
+            raise InputError(
+                "the structure's energy is not finite: two atoms are in the same place"
+            )
+        # In hundredths of a nm, the first trial step cannot tear the molecule. The noise takes
+        # atoms off straight lines and saddle points.
+        start = 100 * given.flatten().numpy() + np.random.default_rng(0).normal(
+            0, 0.05, given.numel()
+        )
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxfun": 150})
+        return torch.tensor(found.x).view_as(given) / 100
+
+    def _freed(self, freed: bool | Collection[str]) -> set[frozenset[int]]:
+        turnable = set(map(frozenset, open_bonds(self.graph)))
+        if isinstance(freed, bool):
+            bonds = set(map(frozenset, amides(self.graph))) if freed else set()
+        elif unknown := [name for name in freed if name not in self.torsions]:
+            raise InputError(f"free_amides: {unknown[0]} is not one of {', '.join(self.torsions)}")
+        else:
+            bonds = {frozenset(self.torsions[name][1:3]) for name in freed}
+        if bonds - turnable:
+            raise InputError("free_amides: an amide in a ring cannot be freed. Name the others")
+        return bonds
+
+    def _require_same_stereochemistry(self, model: Model, given: Tensor) -> None:
+        changed = (self.stereo.signs(given) != self.stereo.reference)[:, 0].tolist()
+        places = [*self.stereo.centres, *(bond[0] for bond in self.stereo.bonds)]
+        for index, (atom, flipped) in enumerate(zip(places, changed, strict=True)):
+            if flipped and (index >= len(self.stereo.centres) or atom in self.stereocentres):
+                raise InputError(
+                    f"the stereochemistry at {label(list(model.topology.atoms())[atom])} changes "
+                    "when the structure relaxes. Give a structure with a sound geometry there"
+                )
+
+    def _scales(self) -> Tensor:
+        """The inverse square root of the Hessian, with no terms between soft and stiff."""
+        reference, soft = self.coordinates.reference, self.coordinates.soft
+        steps = 1e-4 * torch.eye(len(reference), dtype=torch.float64)
+
+        def gradients(points: Tensor) -> Tensor:
+            return value_and_gradient(lambda x: self._counted_energy(self.coordinates(x)), points)[
+                1
+            ]
+
+        rows = [
+            gradients(reference + step) - gradients(reference - step) for step in steps.split(32)
+        ]
+        hessian = torch.cat(rows) / (2e-4 * self.kt)
+        curvature, axes = torch.linalg.eigh(hessian[soft:, soft:])
+        stiff = axes * curvature.clamp(min=SMALLEST_CURVATURE).rsqrt() @ axes.T
+        widths = hessian.diag()[:soft].clamp(min=WIDEST_SOFT_STEP**-2).rsqrt()
+        return torch.block_diag(widths.diag(), stiff)
+
+
+def _probes(tree: Tree, given: Tensor, bonds: list[tuple[int, int]]) -> Tensor:
+    """Geometries near the given one, half of them with their open bonds turned at random."""
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randn(len(given), 3, PROBES, generator=generator, dtype=torch.float64)
+    values = tree.measure(given + 0.004 * noise)
+    for first, second in bonds:
+        outer = second if tree.parent[second] == first else first
+        values[2, tree.offspring[outer], ::2] += (
+            2 * math.pi * torch.rand(PROBES // 2, generator=generator)
+        )
+    return tree(values)

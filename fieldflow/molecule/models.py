@@ -1,0 +1,161 @@
+"""From a structure, and a force field or topology file, to an OpenMM System."""
+
+import itertools
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import openmm
+from openmm import app
+from openmm.app.internal import customgbforces
+
+from fieldflow.core.errors import InputError
+from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.scope import (
+    WATERS,
+    Model,
+    connection_problems,
+    refuse,
+    system_problems,
+    topology_graph,
+    topology_problems,
+)
+from fieldflow.molecule.structures import Structure, read_structure, reading
+
+SOLVENTS = {
+    "hct": (app.HCT, customgbforces.GBSAHCTForce),
+    "obc1": (app.OBC1, customgbforces.GBSAOBC1Force),
+    "obc2": (app.OBC2, customgbforces.GBSAOBC2Force),
+    "gbn2": (app.GBn2, customgbforces.GBSAGBn2Force),
+}
+TOPOLOGIES = (".prmtop", ".parm7", ".top", ".psf", ".xml")
+FLEXIBLE = {"nonbondedMethod": app.NoCutoff, "constraints": None, "rigidWater": False}
+# Residues whose hydrogens OpenMM knows how to add.
+STANDARD_RESIDUES = set(
+    "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL "
+    "ACE NME NH2 A C G U DA DC DG DT".split()
+)
+
+
+def from_force_field(path: Path, files: Sequence[str]) -> Model:
+    structure = read_structure(path)
+    if structure.topology is None:
+        raise InputError(f"structure: {path} lists no bonds. Use PDB or mmCIF, or give a topology")
+    with reading(", ".join(files), "force_field"):
+        force_field = app.ForceField(*files)
+    topology, positions, notes = structure.topology, structure.positions, dict(structure.notes)
+    unmatched = force_field.getUnmatchedResidues(topology)
+    problems = topology_problems(topology)
+    if unknown := sorted({residue.name for residue in unmatched} - STANDARD_RESIDUES - WATERS):
+        problems.append(
+            f"the force field has no template for the residues {', '.join(unknown)} as they are in "
+            "the file. Add a force-field file that defines them, or give a topology"
+        )
+    else:
+        problems += connection_problems(topology, topology_graph(topology))
+    refuse(problems)
+    if unmatched:
+        topology, positions = _add_hydrogens(topology, positions)
+        notes["added"] = f"{len(positions) - len(structure.positions)} hydrogens, as at pH 7"
+    if unmatched := force_field.getUnmatchedResidues(topology):
+        raise InputError(
+            f"the force field has no template for {', '.join(r.name + r.id for r in unmatched)}, "
+            "even with hydrogens added. Heavy atoms are missing or extra: complete the residue, and "
+            "end the chain with caps (ACE, NME) or with its terminal atoms (OXT)"
+        )
+    with reading(", ".join(files), "force_field"):
+        system = force_field.createSystem(topology, **FLEXIBLE)
+    return Model(system, topology, positions, notes)
+
+
+def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: str | None) -> Model:
+    suffix = file.suffix.lower()
+    if suffix not in TOPOLOGIES:
+        raise InputError(f"topology: {file} should end in one of {', '.join(TOPOLOGIES)}")
+    if (suffix == ".psf") != bool(parameters):
+        raise InputError(
+            "parameters: a psf topology needs its rtf, par or str files; no other does"
+        )
+    model, force = SOLVENTS.get(solvent or "", (None, None))
+    topology = None
+    with reading(file, "topology"):
+        if suffix == ".xml":
+            system = openmm.XmlSerializer.deserialize(file.read_text(encoding="utf-8-sig"))
+            refuse(system_problems(system))
+        elif suffix == ".top":
+            top = app.GromacsTopFile(str(file))
+            topology, system = top.topology, top.createSystem(**FLEXIBLE)
+        elif suffix == ".psf":
+            psf = app.CharmmPsfFile(str(file))
+            with reading(", ".join(parameters), "parameters"):
+                charmm = app.CharmmParameterSet(*parameters)
+            system = psf.createSystem(charmm, implicitSolvent=model, **FLEXIBLE)
+            topology, force = psf.topology, None
+        else:
+            prmtop = app.AmberPrmtopFile(str(file))
+            refuse(topology_problems(prmtop.topology))
+            system = prmtop.createSystem(implicitSolvent=model, **FLEXIBLE)
+            topology, force = prmtop.topology, None
+    structure = read_structure(path)
+    if topology is None:
+        if structure.topology is None:
+            raise InputError(
+                "structure: a serialized System needs a PDB or mmCIF file for its atoms"
+            )
+        topology = structure.topology
+    positions, notes = _in_topology_order(structure, topology)
+    if force is not None and system.getNumParticles() == topology.getNumAtoms():
+        _add_solvent(system, topology, force)
+    return Model(system, topology, positions, structure.notes | notes)
+
+
+def _add_hydrogens(
+    topology: app.Topology, positions: np.ndarray
+) -> tuple[app.Topology, np.ndarray]:
+    """OpenMM places them with Python's global generator, so seed that and put it back."""
+    modeller = app.Modeller(
+        topology, [openmm.Vec3(*row) for row in positions] * openmm.unit.nanometer
+    )
+    state = random.getstate()
+    random.seed(0)
+    try:
+        modeller.addHydrogens(platform=openmm.Platform.getPlatformByName("Reference"))
+    except ValueError as error:
+        raise InputError(f"structure: hydrogens cannot be added: {error}") from None
+    finally:
+        random.setstate(state)
+    return modeller.topology, np.array(plain(modeller.positions))
+
+
+def _add_solvent(system: openmm.System, topology: app.Topology, kind: type) -> None:
+    """Add what OpenMM's implicit/*.xml would, where the reader has no option for it."""
+    forces = system.getForces()
+    charges = [force for force in forces if isinstance(force, openmm.NonbondedForce)]
+    if not charges or any(
+        isinstance(f, openmm.CustomGBForce | openmm.GBSAOBCForce) for f in forces
+    ):
+        raise InputError("implicit_solvent: the System has a solvent already, or has no charges")
+    solvent = kind(SA="ACE")
+    for index, radii in enumerate(solvent.getStandardParameters(topology)):
+        solvent.addParticle([plain(charges[0].getParticleParameters(index)[0]), *radii])
+    solvent.finalize()
+    system.addForce(solvent)
+
+
+def _in_topology_order(
+    structure: Structure, topology: app.Topology
+) -> tuple[np.ndarray, dict[str, str]]:
+    """Match atoms by residue and name if every one matches. Otherwise keep the file's order."""
+    if structure.names is None or len(structure.names) != topology.getNumAtoms():
+        return structure.positions, {}
+    numbers = [number for number, _ in itertools.groupby(number for number, _ in structure.names)]
+    if len(set(numbers)) != topology.getNumResidues():
+        return structure.positions, {}
+    for residue, number in zip(topology.residues(), numbers, strict=False):
+        residue.id = number  # torsions take their names from the structure file
+    place = {name: index for index, name in enumerate(structure.names)}
+    order = [place.get((atom.residue.id, atom.name), -1) for atom in topology.atoms()]
+    if sorted(order) != list(range(len(order))) or order == sorted(order):
+        return structure.positions, {}
+    return structure.positions[order], {"atom order": "matched to the topology by name"}

@@ -1,0 +1,106 @@
+"""What stays as it was given: stereocentres, amide isomers and double bonds.
+
+Force fields are mirror symmetric and let any bond turn, so the target has to forbid the rest.
+"""
+
+import math
+from collections.abc import Callable, Collection
+
+import networkx as nx
+import torch
+from torch import Tensor, nn
+
+from fieldflow.molecule.bonded import constant
+from fieldflow.molecule.geometry import atom_indices, dihedral, signed_volume
+from fieldflow.molecule.tree import Tree
+
+Quartet = tuple[int, int, int, int]
+
+DOUBLE_BOND_BARRIER = 60.0  # kJ/mol at a quarter turn
+FLATTEST_PYRAMID = 0.4  # the volume of unit bonds: 0 if planar, 0.77 if tetrahedral
+
+
+def torsion_about(graph: nx.Graph, first: int, second: int) -> Quartet:
+    """The torsion about a bond, through the most connected and then heaviest atom at each end."""
+
+    def end(atom: int, other: int) -> int:
+        outer = set(graph[atom]) - {other}
+        return max(outer, key=lambda a: (graph.degree[a], graph.nodes[a]["z"], -a))
+
+    return end(first, second), first, second, end(second, first)
+
+
+def open_bonds(graph: nx.Graph) -> list[tuple[int, int]]:
+    """Bonds that are in no ring and have atoms beyond both ends."""
+    inner = (bond for bond in nx.bridges(graph) if min(graph.degree[a] for a in bond) > 1)
+    return sorted((min(bond), max(bond)) for bond in inner)
+
+
+def amides(graph: nx.Graph) -> list[tuple[int, int]]:
+    """The (C, N) bonds of amides, also those in rings."""
+
+    def is_(atom: int, element: int, degree: int) -> bool:
+        return graph.nodes[atom]["z"] == element and graph.degree[atom] == degree
+
+    return [
+        (carbon, nitrogen)
+        for carbon in sorted(graph)
+        if is_(carbon, 6, 3) and any(is_(atom, 8, 1) for atom in graph[carbon])
+        for nitrogen in sorted(graph[carbon])
+        if is_(nitrogen, 7, 3)
+    ]
+
+
+def double_bonds(
+    graph: nx.Graph, tree: Tree, positions: Tensor, energy: Callable[[Tensor], Tensor]
+) -> list[tuple[int, int]]:
+    """Open bonds between planar atoms that the force field itself keeps from turning."""
+    found, values = [], tree.measure(positions)
+    for bond in open_bonds(graph):
+        if max(graph.degree[atom] for atom in bond) <= 3:
+            outer = bond[1] if tree.parent[bond[1]] == bond[0] else bond[0]
+            turned = values.repeat(1, 1, 3)
+            turned[2, tree.offspring[outer]] += torch.tensor([0, math.pi / 2, -math.pi / 2])
+            rest, *quarter_turns = energy(tree(turned))
+            if min(quarter_turns) - rest > DOUBLE_BOND_BARRIER:
+                found.append(bond)
+    return found
+
+
+def stereocentres(graph: nx.Graph, centres: Collection[int]) -> list[int]:
+    """The centres whose neighbours all differ. At the others, handedness only orders the labels."""
+    hashes = nx.weisfeiler_lehman_subgraph_hashes(graph, node_attr="z", iterations=len(graph) // 2)
+    return [c for c in centres if len({hashes[a][-1] for a in graph[c]}) == graph.degree[c]]
+
+
+class Stereochemistry(nn.Module):
+    """Says whether geometries keep the handedness and the isomers of a reference."""
+
+    def __init__(
+        self, graph: nx.Graph, positions: Tensor, rigid: Collection[tuple[int, int]]
+    ) -> None:
+        super().__init__()
+        corners = {atom: _corners(graph, positions, atom) for atom in sorted(graph)}
+        self.centres = [atom for atom, four in corners.items() if four]
+        self.bonds = sorted(rigid)
+        self.tetrahedra = constant(atom_indices((corners[atom] for atom in self.centres), 4))
+        self.torsions = constant(atom_indices((torsion_about(graph, *b) for b in self.bonds), 4))
+        self.reference = constant(self.signs(positions))
+
+    def signs(self, positions: Tensor) -> Tensor:
+        """Each centre's handedness, then whether each bond is cis."""
+        volumes = signed_volume(positions, self.tetrahedra)
+        return torch.cat([volumes, dihedral(positions, self.torsions).cos()]) > 0
+
+    def forward(self, positions: Tensor) -> Tensor:
+        return (self.signs(positions.detach()) == self.reference).all(0)
+
+
+def _corners(graph: nx.Graph, positions: Tensor, atom: int) -> list[int]:
+    """The tetrahedron of a handed atom: four neighbours, or a pyramid that is not an amine."""
+    neighbours = sorted(graph[atom])
+    if len(neighbours) == 3 and graph.nodes[atom]["z"] != 7:
+        bonds = positions[neighbours, :, 0] - positions[atom, :, 0]
+        if (bonds / bonds.norm(dim=1, keepdim=True)).det().abs() > FLATTEST_PYRAMID:
+            return [atom, *neighbours]
+    return neighbours if len(neighbours) == 4 else []

@@ -1,0 +1,83 @@
+"""Coordinate files, read by OpenMM."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from openmm import app
+
+from fieldflow.core.errors import InputError
+from fieldflow.molecule.bonded import plain
+
+FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Positions (atoms, 3) in nm, with whatever the format says of the atoms."""
+
+    positions: np.ndarray
+    topology: app.Topology | None = None
+    names: list[tuple[str, str]] | None = None
+    """Each atom's residue number and name."""
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def reading(path: Path | str, key: str) -> Iterator[None]:
+    """OpenMM's parsers report a malformed file by whatever exception they run into."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{key}: {path} cannot be read ({cause})") from None
+
+
+def read_structure(path: Path) -> Structure:
+    suffix = path.suffix.lower()
+    if suffix not in FORMATS:
+        raise InputError(f"structure: {path} should end in one of {', '.join(FORMATS)}")
+    with reading(path, "structure"):
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        if not text.strip():
+            raise InputError(f"structure: {path} is empty")
+        if suffix == ".gro":
+            gro = app.GromacsGroFile(str(path))
+            names = list(zip(map(str, gro.residueIds), gro.atomNames, strict=True))
+            return Structure(np.array(plain(gro.positions)), names=names)
+        if suffix == ".crd" and text.startswith("*"):  # Amber uses the same ending
+            crd = app.CharmmCrdFile(str(path))
+            names = list(zip(map(str, crd.resno), crd.attype, strict=True))
+            return Structure(np.array(plain(crd.positions)), names=names)
+        if suffix in (".crd", ".inpcrd", ".rst7"):
+            return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
+        return _read_with_topology(path, text, is_pdb=suffix in (".pdb", ".ent"))
+
+
+def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
+    records = [line for line in text.splitlines() if line.startswith(("ATOM", "HETATM"))]
+    if not records:
+        raise InputError(f"structure: {path} has no ATOM or HETATM records in UTF-8 text")
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        file = (app.PDBFile if is_pdb else app.PDBxFile)(io.StringIO(text))
+    if any("duplicate atom" in str(complaint.message) for complaint in complaints):
+        raise InputError(
+            f"structure: {path} has atoms of the same name in one residue, and OpenMM keeps only "
+            "one of each. Give them distinct names"
+        )
+    models, atoms = file.getNumFrames(), list(file.topology.atoms())
+    notes = {"model": f"the first of {models}"} if models > 1 else {}
+    if (alternates := len(records) // models - len(atoms)) > 0:
+        notes["altloc"] = f"the first location of each atom; {alternates} other records dropped"
+    if file.topology.getPeriodicBoxVectors() is not None:
+        notes["box"] = "the file's unit cell is ignored"
+        file.topology.setPeriodicBoxVectors(None)
+    names = [(atom.residue.id, atom.name) for atom in atoms]
+    return Structure(np.array(plain(file.positions)), file.topology, names, notes)

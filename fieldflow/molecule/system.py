@@ -1,0 +1,265 @@
+"""A molecule as a system that the engine can train on and sample."""
+
+import copy
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import openmm
+import torch
+from openmm import app
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    ValidationInfo,
+    model_validator,
+)
+from torch import Tensor
+
+from fieldflow.core.flow import Bijection, Flow
+from fieldflow.core.options import OneOrMore, Options, Positive, Real
+from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
+from fieldflow.core.target import Target
+from fieldflow.flows.normal import TwoSidedNormal
+from fieldflow.flows.torsions import Torsions
+from fieldflow.flows.vibrations import Vibrations, Whitening
+from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.description import describe
+from fieldflow.molecule.exploration import explore
+from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.models import from_force_field, from_topology
+from fieldflow.molecule.scope import Model
+
+GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
+KJ_PER_KCAL = 4.184
+RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
+CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
+
+
+def _located(path: Path, info: ValidationInfo) -> Path:
+    """Paths are relative to the file that names them."""
+    return (Path((info.context or {}).get("folder", "")) / path.expanduser()).resolve()
+
+
+def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
+    path = _located(Path(name), info)
+    return str(path if path.is_file() else name)
+
+
+File = Annotated[Path, AfterValidator(_located)]
+Name = Annotated[str, Field(pattern=r"^[^\W\d][\w'+-]*$")]
+Solvent = Annotated[
+    Literal["vacuum", "hct", "obc1", "obc2", "gbn2"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+
+
+class Variable(Options):
+    """A distance, an angle or a dihedral, by one MDTraj selection for each atom."""
+
+    distance: tuple[str, str] | None = None
+    angle: tuple[str, str, str] | None = None
+    dihedral: tuple[str, str, str, str] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.distance, self.angle, self.dihedral].count(None) != 2:
+            raise ValueError("give exactly one of distance, angle and dihedral")
+        return self
+
+    @property
+    def selections(self) -> tuple[str, ...]:
+        return self.distance or self.angle or self.dihedral or ()
+
+
+class Molecule(Options, System):
+    """One molecule at a temperature in kelvin, from files or from OpenMM objects.
+
+    Points are internal coordinates. Users' observables see positions (batch, atoms, 3) in nm.
+    """
+
+    kind: Literal["molecule"] = "molecule"
+    structure: File | None = None
+    force_field: Annotated[
+        tuple[Annotated[str | Path, AfterValidator(_local_or_built_in)], ...], OneOrMore
+    ] = ()
+    topology: File | None = None
+    parameters: Annotated[tuple[File, ...], OneOrMore] = ()
+    implicit_solvent: Solvent | None = None
+    temperature: Positive
+    variables: dict[Name, Variable] = Field(default_factory=dict)
+    states: dict[Name, Annotated[dict[str, tuple[Real, Real]], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    free_amides: Annotated[bool | tuple[str, ...], OneOrMore] = False
+    given: InstanceOf[Model] | None = Field(default=None, exclude=True, repr=False)
+
+    @classmethod
+    def from_openmm(
+        cls, system: openmm.System, topology: app.Topology, positions: Any, **options: Any
+    ) -> Self:
+        """From OpenMM objects, with positions in nm unless they carry units.
+
+        The options are the fields `temperature`, `states`, `variables` and `free_amides`.
+        """
+        array = np.array(plain(positions), dtype=float)
+        return cls(given=Model(system, topology, array), **options)
+
+    @model_validator(mode="after")
+    def _load(self) -> Self:
+        _ = self.mechanics
+        return self
+
+    @cached_property
+    def model(self) -> Model:
+        if self.given is not None:
+            return self.given
+        if self.structure is None:
+            raise ValueError("structure is required")
+        if bool(self.force_field) == bool(self.topology):
+            raise ValueError("give either force_field or topology")
+        if self.topology is None:
+            if self.implicit_solvent or self.parameters:
+                raise ValueError(
+                    "implicit_solvent and parameters go with a topology. With force_field, "
+                    "list the solvent's file there, such as implicit/obc1.xml"
+                )
+            return from_force_field(self.structure, list(map(str, self.force_field)))
+        parameters = list(map(str, self.parameters))
+        return from_topology(self.structure, self.topology, parameters, self.implicit_solvent)
+
+    @cached_property
+    def mechanics(self) -> Mechanics:
+        selections = {name: variable.selections for name, variable in self.variables.items()}
+        return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
+
+    @cached_property
+    def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
+        return {}
+
+    def _like(self, points: Tensor) -> Mechanics:
+        key = (points.device, points.dtype)
+        if key not in self._copies:
+            self._copies[key] = copy.deepcopy(self.mechanics).to(*key)
+        return self._copies[key]
+
+    @property
+    def kt(self) -> float:
+        """In kJ/mol."""
+        return GAS_CONSTANT * self.temperature
+
+    @property
+    def configuration_shape(self) -> tuple[int, ...]:
+        return (len(self.model.positions), 3)
+
+    @property
+    def dim(self) -> int:
+        return 3 * len(self.model.positions) - 6
+
+    def configurations(self, points: Tensor) -> Tensor:
+        return self._like(points).coordinates(points).permute(2, 0, 1)
+
+    def energy(self, positions: Tensor) -> Tensor:
+        """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable."""
+        energy = self._like(positions).energy
+        parts = self._in_parts(positions)
+        return torch.cat([energy(part.permute(1, 2, 0).contiguous()) for part in parts])
+
+    def log_prob(self, points: Tensor) -> Tensor:
+        return torch.cat([self._like(points)(part) for part in self._in_parts(points)])
+
+    def _in_parts(self, batch: Tensor) -> tuple[Tensor, ...]:
+        """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
+        if torch.compiler.is_compiling():
+            return (batch,)  # fused kernels make few such tables, and a loop would be unrolled
+        pairs = CACHED_PAIRS if batch.device.type == "cpu" else 2**27
+        return batch.split(2 ** max(5, int(math.log2(pairs / len(self.model.positions) ** 2))))
+
+    def preconditioner(self) -> Bijection:
+        return Whitening.of(self.mechanics.coordinates.reference, self.mechanics.scales)
+
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
+        coordinates = self.mechanics.coordinates
+        points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
+        preconditioner = self.preconditioner().to(points)
+        return explore(target, self.in_states, coordinates, preconditioner, points, generator)
+
+    def build_flow(self, points: Tensor) -> Flow:
+        """Soft torsions one after another, then the whitened stiff coordinates given them."""
+        coordinates, points = self.mechanics.coordinates, points.double().cpu()
+        soft = coordinates.soft
+        centre, scales = coordinates.reference.clone(), self.mechanics.scales.clone()
+        centre[:soft], scales[:soft, :soft] = 0.0, torch.eye(soft)
+        whitening = Whitening.of(centre, scales)
+        width = min(256, 32 * math.ceil(self.dim / 24))
+        layers = [
+            Vibrations(self.dim, soft, width, couplings=4).match(whitening.inverse(points)[0]),
+            whitening,
+        ]
+        if soft:
+            torsions = Torsions(coordinates.chained, coordinates.rotors, hidden=width // 2)
+            layers.insert(0, torsions.match(points[:, :soft]))
+        return Flow(TwoSidedNormal(self.dim, tilted=False), layers)
+
+    @property
+    def training_style(self) -> TrainingStyle:
+        share = RARE_STATES_SHARE / max(1, len(self.states) - 1)
+        return TrainingStyle(256, share, hottest=3.0, setup_evaluations=self.mechanics.evaluations)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return tuple(self.states)
+
+    def in_states(self, points: Tensor) -> Tensor:
+        if not self.states:
+            return points.new_zeros(len(points), 0, dtype=torch.bool)
+        mechanics = self._like(points)
+        return mechanics.variables.in_states(mechanics.variables(mechanics.coordinates(points)))
+
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        mechanics = self._like(points)
+        values = mechanics.variables(mechanics.coordinates(points))
+        energy = self.kt * (mechanics.coordinates.log_jacobian(points) - log_prob)
+        return {"energy": energy} | dict(zip(mechanics.variables.names, values, strict=True))
+
+    @property
+    def reported(self) -> dict[str, Derived]:
+        def delta_f(state: str, unit: float) -> Derived:
+            populations = (f"population.{state}", f"population.{self.state_names[0]}")
+            return Derived(lambda p, first: unit * math.log(first / p), populations)
+
+        units = {"kj_mol": self.kt, "kcal_mol": self.kt / KJ_PER_KCAL}
+        return {
+            **{
+                f"delta_f_{name}.{state}": delta_f(state, unit)
+                for state in self.state_names[1:]
+                for name, unit in units.items()
+            },
+            **{f"population.{state}": mean_of(f"population.{state}") for state in self.states},
+            "energy": mean_of("energy"),
+        }
+
+    @property
+    def surfaces(self) -> tuple[tuple[str, ...], ...]:
+        """Profiles of the backbone, side chains and any torsion in a state; Ramachandran plots."""
+        torsions = self.mechanics.torsions
+        used = {name for intervals in self.states.values() for name in intervals}
+        pairs = [(phi, phi.replace("phi", "psi")) for phi in torsions if phi.startswith("phi_")]
+        singles = [
+            (n,) for n in torsions if n in used or not pairs or n[:3] in ("phi", "psi", "chi")
+        ]
+        return (*singles, *(pair for pair in pairs if pair[1] in torsions))
+
+    def describe(self) -> dict[str, str]:
+        states = "; ".join(
+            f"{state}: " + ", ".join(f"{n} in [{a:g}, {b:g})" for n, (a, b) in intervals.items())
+            for state, intervals in self.states.items()
+        )
+        return describe(self.model, self.mechanics) | {
+            "temperature": f"{self.temperature:g} K (kT = {self.kt:.4f} kJ/mol)",
+            "states": states or "none",
+        }

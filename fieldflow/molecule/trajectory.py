@@ -1,0 +1,51 @@
+"""Trajectory files, written by MDTraj."""
+
+from os import PathLike
+from pathlib import Path
+
+import mdtraj
+import numpy as np
+
+from fieldflow.core.errors import InputError
+from fieldflow.estimation.samples import Samples
+from fieldflow.molecule.system import Molecule
+
+FORMATS = (".dcd", ".xtc", ".pdb")
+
+
+def write_trajectory(
+    samples: Samples, path: str | PathLike[str], frames: int = 1000, resample: bool = True
+) -> None:
+    """Write kept configurations as DCD, XTC or PDB, superposed on the given structure.
+
+    Resampled frames all count alike. Otherwise frames are spread evenly over the draws, and their
+    weights go to NAME.weights.txt. NAME.topology.pdb holds the atoms for a viewer.
+    """
+    path, molecule = Path(path), samples.system
+    if not isinstance(molecule, Molecule) or samples.configurations is None:
+        raise InputError("a trajectory needs a molecule, sampled with keep_configurations=True")
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"{path}: should end in one of {', '.join(FORMATS)}")
+    if samples.fault:
+        raise InputError(f"these samples failed their checks: {samples.fault}")
+    topology_file, weights_file = (
+        path.with_suffix(".topology.pdb"),
+        path.with_suffix(".weights.txt"),
+    )
+    for file in (path, topology_file, weights_file):
+        if file.exists():
+            raise InputError(f"{file}: already exists. Choose another name")
+
+    weights = samples.weights.ravel()
+    frames = min(frames, len(weights))
+    # Systematic resampling. The draws are in random order, so its offset need not be random.
+    cumulative = np.cumsum(weights if resample else np.ones_like(weights))
+    chosen = np.searchsorted(cumulative, (np.arange(frames) + 0.5) / frames * cumulative[-1])
+    topology = mdtraj.Topology.from_openmm(molecule.model.topology)
+    given = mdtraj.Trajectory(molecule.model.positions, topology)
+    trajectory = mdtraj.Trajectory(samples.configurations.flatten(0, 1)[chosen].numpy(), topology)
+    trajectory.superpose(given)
+    getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
+    given.save_pdb(str(topology_file))
+    if not resample:
+        np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())

@@ -1,0 +1,111 @@
+"""Named torsions, users' distances and angles, and the states that are intervals of them."""
+
+import difflib
+from collections.abc import Mapping
+
+import mdtraj
+import networkx as nx
+import torch
+from mdtraj.geometry import dihedral as standard
+from openmm import app
+from torch import Tensor, nn
+
+from fieldflow.core.errors import InputError
+from fieldflow.molecule.bonded import constant
+from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
+from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
+
+Atoms = tuple[int, ...]
+States = Mapping[str, Mapping[str, tuple[float, float]]]
+
+STANDARD_TORSIONS = ("phi", "psi", "chi1", "chi2", "chi3", "chi4", "chi5")
+
+
+def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
+    """phi, psi, omega and chi by residue number; other bonds as torsion_I_J, from atom 1 on."""
+    residues = [atom.residue for atom in topology.atoms()]
+    numbers = [f"{residue.id}{residue.insertionCode.strip()}" for residue in topology.residues()]
+    if len(set(numbers)) < len(numbers):
+        numbers = [f"{r.chain.id}{n}" for r, n in zip(topology.residues(), numbers, strict=True)]
+    selectable = mdtraj.Topology.from_openmm(topology)
+    found = [
+        (kind, tuple(atoms))
+        for kind in STANDARD_TORSIONS
+        for atoms in getattr(standard, f"indices_{kind}")(selectable).tolist()
+        if nx.is_path(graph, atoms)
+    ]
+    for carbon, nitrogen in amides(graph):
+        if residues[carbon] != residues[nitrogen]:
+            atoms = torsion_about(graph, carbon, nitrogen)
+            alpha = [a.index for a in residues[nitrogen].atoms() if a.name == "CA"]
+            last = alpha[0] if alpha and alpha[0] in graph[nitrogen] else atoms[3]
+            found.append(("omega", (*atoms[:3], last)))
+    found.sort(key=lambda entry: residues[entry[1][1]].index)
+    names = {f"{kind}_{numbers[residues[atoms[1]].index]}": atoms for kind, atoms in found}
+    covered = {frozenset(atoms[1:3]) for atoms in names.values()}
+    for first, second in open_bonds(graph):
+        if frozenset((first, second)) not in covered:
+            names[f"torsion_{first + 1}_{second + 1}"] = torsion_about(graph, first, second)
+    return names
+
+
+def select(topology: app.Topology, selections: tuple[str, ...], key: str) -> Atoms:
+    selectable, atoms = mdtraj.Topology.from_openmm(topology), []
+    for selection in selections:
+        try:
+            matches = selectable.select(selection)
+        except (ValueError, TypeError, SyntaxError):
+            raise InputError(
+                f"{key}: {selection!r} is not an MDTraj selection, such as 'resSeq 2 and name CA'"
+            ) from None
+        if len(matches) != 1:
+            raise InputError(
+                f"{key}: {selection!r} selects {len(matches)} atoms, and must select one"
+            )
+        atoms.append(int(matches[0]))
+    if len(set(atoms)) < len(atoms):
+        raise InputError(f"{key}: names the same atom twice")
+    return tuple(atoms)
+
+
+class Variables(nn.Module):
+    """Positions -> (variables, batch), in nm and degrees."""
+
+    def __init__(self, atoms: Mapping[str, Atoms], states: States) -> None:
+        super().__init__()
+        self.names = sorted(atoms, key=lambda name: len(atoms[name]))
+        self.distances, self.angles, self.dihedrals = (
+            constant(atom_indices((atoms[n] for n in self.names if len(atoms[n]) == size), size))
+            for size in (2, 3, 4)
+        )
+        self.conditions = [
+            [self._condition(atoms, state, name, *bounds) for name, bounds in intervals.items()]
+            for state, intervals in states.items()
+        ]
+
+    def _condition(
+        self, atoms: Mapping[str, Atoms], state: str, name: str, low: float, high: float
+    ) -> tuple[int, bool, float, float]:
+        key = f"states.{state}.{name}"
+        if name not in atoms:
+            close = difflib.get_close_matches(name, atoms, n=6, cutoff=0.3) or list(atoms)[:6]
+            raise InputError(
+                f"{key}: there is no such torsion or variable. The nearest are {', '.join(close)}"
+            )
+        periodic = len(atoms[name]) == 4
+        width = (high - low) % 360 if periodic and high < low else high - low
+        if width <= 0:
+            raise InputError(f"{key}: the interval [{low:g}, {high:g}] is empty")
+        return self.names.index(name), periodic, low, width
+
+    def forward(self, positions: Tensor) -> Tensor:
+        angles = torch.cat([angle(positions, self.angles), dihedral(positions, self.dihedrals)])
+        return torch.cat([distance(positions, self.distances), angles.rad2deg()])
+
+    def in_states(self, values: Tensor) -> Tensor:
+        inside = values.new_ones(len(self.conditions), values.shape[1], dtype=torch.bool)
+        for state, conditions in enumerate(self.conditions):
+            for row, periodic, low, width in conditions:
+                above = (values[row] - low) % 360 if periodic else values[row] - low
+                inside[state] &= (above >= 0) & (above < width)
+        return inside.T
