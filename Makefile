@@ -25,7 +25,8 @@ lint: install
 	$(BIN)/mypy
 
 benchmark: install
-	$(BIN)/python scripts/benchmark.py
+	$(BIN)/python scripts/benchmark_lattice.py
+	$(BIN)/python scripts/benchmark_molecules.py
 
 validate: install
 	$(BIN)/python scripts/validate.py

@@ -93,8 +93,7 @@ def main():
         sums = np.array([block.sum() for block in np.array_split(weights * inside, BLOCKS)])
         share = sums.sum() / totals.sum()
         error = (sums - share * totals).std(ddof=1) * np.sqrt(BLOCKS) / totals.sum()
-        entries = np.count_nonzero(np.diff(inside)) // 2
-        print(f"  population.{state}: [{share:.4f}, {error:.4f}]  # {entries} entries")
+        print(f"  population.{state}: [{share:.4f}, {error:.4f}]")
 
 
 if __name__ == "__main__":

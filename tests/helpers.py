@@ -1,14 +1,23 @@
+import functools
 from pathlib import Path
 
 import numpy as np
 import torch
 from ruamel.yaml import YAML
 
+import fieldflow as ff
+
 ROOT = Path(__file__).parent.parent
 
 
 def reference(name):
     return YAML(typ="safe").load(ROOT / "systems" / name / "reference.yaml")["values"]
+
+
+@functools.cache
+def catalogue(name):
+    config = ROOT / "configs" / "quickstart.yaml"
+    return ff.load_config(config, [f"system=../systems/{name}/system.yaml"]).system
 
 
 def assert_agrees(estimate, value, error=0.0, *, within):

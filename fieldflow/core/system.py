@@ -25,8 +25,12 @@ class TrainingStyle(NamedTuple):
     walkers: int = 64
     rare_share: float = 0.025
     """The least share of the flow's draws that each metastable state gets."""
+    region_share: float = 0.0
+    """The share that each region of `in_regions` is lifted towards."""
     hottest: float = 1.0
     """Training cools from this multiple of the temperature."""
+    compiles_flow: bool = True
+    """Whether a long run compiles the flow as well as the target."""
     setup_evaluations: int = 0
     """Configurations that were scored to build the system."""
 
@@ -76,6 +80,10 @@ class System(ABC):
     @abstractmethod
     def in_states(self, points: Tensor) -> Tensor:
         """Whether each point lies in each state, (batch, states)."""
+
+    def in_regions(self, points: Tensor) -> Tensor:
+        """Membership of unnamed regions that may hold rare basins, (batch, regions)."""
+        return points.new_zeros(len(points), 0, dtype=torch.bool)
 
     @abstractmethod
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Row lookup that is safe to compile."""
+"""Row lookup that is safe and fast to compile."""
 
 from typing import Any
 
@@ -7,14 +7,17 @@ from torch import Tensor
 
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
-    """rows[index], with a backward pass that the compiler leaves to torch's own kernel.
+    """rows[index], which the compiler leaves to torch's own kernels in both directions.
 
-    Inductor turns that pass into atomic adds, which are slow and land in no fixed order. In torch
-    2.13 its tiled CPU kernels for them also write out of bounds.
+    Inductor vectorises a lookup along the index, and recomputes its source at every use. The
+    backward pass becomes atomic adds, whose tiled CPU kernels write out of bounds in torch 2.13.
     """
-    if torch.compiler.is_compiling() and rows.requires_grad:
-        return _Take.apply(rows, index)
-    return rows.index_select(0, index)
+    return _take(rows, index) if torch.compiler.is_compiling() else rows.index_select(0, index)
+
+
+@torch.library.custom_op("fieldflow::take", mutates_args=())
+def _take(rows: Tensor, index: Tensor) -> Tensor:
+    return rows.contiguous().index_select(0, index)
 
 
 @torch.library.custom_op("fieldflow::add_rows", mutates_args=())
@@ -22,18 +25,15 @@ def _add_rows(rows: Tensor, index: Tensor, count: int) -> Tensor:
     return rows.new_zeros(count, *rows.shape[1:]).index_add_(0, index, rows)
 
 
-@_add_rows.register_fake
-def _(rows: Tensor, index: Tensor, count: int) -> Tensor:
-    return rows.new_empty(count, *rows.shape[1:])
+def _remember(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    ctx.count = len(inputs[0])
+    ctx.save_for_backward(inputs[1])
 
 
-class _Take(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, index: Tensor) -> Tensor:
-        ctx.save_for_backward(index)
-        ctx.count = len(rows)
-        return rows.index_select(0, index)
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    return _add_rows(gradient, ctx.saved_tensors[0], ctx.count), None
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _add_rows(gradient, *ctx.saved_tensors, ctx.count), None
+
+_take.register_autograd(_backward, setup_context=_remember)
+_take.register_fake(lambda rows, index: rows.new_empty(len(index), *rows.shape[1:]))
+_add_rows.register_fake(lambda rows, index, count: rows.new_empty(count, *rows.shape[1:]))

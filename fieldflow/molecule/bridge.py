@@ -30,6 +30,11 @@ class OpenMMTerm(nn.Module):
         return self  # it holds no tensor, and a context cannot be copied
 
     def forward(self, positions: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._evaluate)(positions)
+        return self._evaluate(positions)
+
+    def _evaluate(self, positions: Tensor) -> Tensor:
         geometries = positions.detach().permute(2, 0, 1).double().contiguous().cpu().numpy()
         energies, forces = np.full(len(geometries), np.inf), np.zeros_like(geometries)
         with_forces = positions.requires_grad and torch.is_grad_enabled()

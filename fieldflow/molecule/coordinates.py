@@ -55,6 +55,7 @@ class Coordinates(nn.Module):
                 reference[column] = wrap(values[kind, atom] - values[kind, siblings[0]])
                 if siblings[0] in rotors:
                     matrix[kind, siblings, column] -= 1 / 3
+                    reference[self.column[kind, siblings[0]]] += reference[column] / 3
         is_angle = torch.tensor([kind == ANGLE for kind, _ in layout])
         reference[is_angle] = reference[is_angle].clamp(max=STRAIGHTEST_ANGLE)
 

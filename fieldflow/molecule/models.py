@@ -15,6 +15,7 @@ from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.scope import (
     WATERS,
     Model,
+    bond_graph,
     connection_problems,
     refuse,
     system_problems,
@@ -33,8 +34,39 @@ TOPOLOGIES = (".prmtop", ".parm7", ".top", ".psf", ".xml")
 FLEXIBLE = {"nonbondedMethod": app.NoCutoff, "constraints": None, "rigidWater": False}
 # Residues whose hydrogens OpenMM knows how to add.
 STANDARD_RESIDUES = set(
-    "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL "
-    "ACE NME NH2 A C G U DA DC DG DT".split()
+    [
+        "ALA",
+        "ARG",
+        "ASN",
+        "ASP",
+        "CYS",
+        "GLN",
+        "GLU",
+        "GLY",
+        "HIS",
+        "ILE",
+        "LEU",
+        "LYS",
+        "MET",
+        "PHE",
+        "PRO",
+        "SER",
+        "THR",
+        "TRP",
+        "TYR",
+        "VAL",
+        "ACE",
+        "NME",
+        "NH2",
+        "A",
+        "C",
+        "G",
+        "U",
+        "DA",
+        "DC",
+        "DG",
+        "DT",
+    ]
 )
 
 
@@ -77,7 +109,7 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
         raise InputError(
             "parameters: a psf topology needs its rtf, par or str files; no other does"
         )
-    model, force = SOLVENTS.get(solvent or "", (None, None))
+    option, force = SOLVENTS.get(solvent or "", (None, None))
     topology = None
     with reading(file, "topology"):
         if suffix == ".xml":
@@ -90,12 +122,12 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
             psf = app.CharmmPsfFile(str(file))
             with reading(", ".join(parameters), "parameters"):
                 charmm = app.CharmmParameterSet(*parameters)
-            system = psf.createSystem(charmm, implicitSolvent=model, **FLEXIBLE)
+            system = psf.createSystem(charmm, implicitSolvent=option, **FLEXIBLE)
             topology, force = psf.topology, None
         else:
             prmtop = app.AmberPrmtopFile(str(file))
             refuse(topology_problems(prmtop.topology))
-            system = prmtop.createSystem(implicitSolvent=model, **FLEXIBLE)
+            system = prmtop.createSystem(implicitSolvent=option, **FLEXIBLE)
             topology, force = prmtop.topology, None
     structure = read_structure(path)
     if topology is None:
@@ -105,9 +137,14 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
             )
         topology = structure.topology
     positions, notes = _in_topology_order(structure, topology)
-    if force is not None and system.getNumParticles() == topology.getNumAtoms():
+    model = Model(system, topology, positions, structure.notes | notes)
+    # Solvent radii and viewers need the bonds that only the System may know.
+    atoms = list(topology.atoms())
+    for first, second in sorted(bond_graph(model).edges - topology_graph(topology).edges):
+        topology.addBond(atoms[first], atoms[second])
+    if force is not None:
         _add_solvent(system, topology, force)
-    return Model(system, topology, positions, structure.notes | notes)
+    return model
 
 
 def _add_hydrogens(

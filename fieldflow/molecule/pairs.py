@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from fieldflow.flows.indexing import take
 from fieldflow.molecule.bonded import constant, read_table
-from fieldflow.molecule.geometry import distance
 
 COULOMB = 138.935457644  # kJ nm / (mol e^2)
 
@@ -25,6 +24,9 @@ class Pairs(nn.Module):
         place[first, second] = place[second, first] = torch.arange(len(first))
         self.atoms, self.partners = constant(listed), constant(partners.view(atoms, -1))
         self.place = constant(place.gather(1, self.partners).flatten())
+        self.sign = constant(
+            (self.partners - torch.arange(atoms)[:, None]).sign()[..., None].double()
+        )
         self.entries = constant(
             torch.stack([first * (atoms - 1) + second - 1, second * (atoms - 1) + first])
         )
@@ -54,15 +56,17 @@ class PairEnergy(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         with_slope = positions.requires_grad and torch.is_grad_enabled()
-        fixed = positions.detach()
-        r = distance(fixed, self.pairs.atoms)
+        first, second = (take(positions.detach(), atoms) for atoms in self.pairs.atoms)
+        gaps = (first - second).unbind(1)
+        r = (gaps[0].square() + gaps[1].square() + gaps[2].square()).sqrt()
         energies, slopes = zip(*(term(r, with_slope) for term in self.terms), strict=True)
         energy = torch.stack(energies).sum(0, dtype=torch.float64)
         if not with_slope:
             return energy
-        others = take(fixed, self.pairs.partners.flatten()).unflatten(0, self.pairs.partners.shape)
-        pull = self.pairs.by_atom(sum(slopes) / r)[:, :, None]
-        return with_gradient(energy, positions, (pull * (fixed[:, None] - others)).sum(1))
+        # One axis at a time: given an axis of three, the compiler vectorises along it.
+        pull = sum(slopes) / r
+        gradient = [(self.pairs.by_atom(pull * gap) * self.pairs.sign).sum(1) for gap in gaps]
+        return with_gradient(energy, positions, torch.stack(gradient, 1))
 
 
 class _WithGradient(torch.autograd.Function):

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import OneOrMore, Options, Positive, Real
+from fieldflow.core.runtime import compiled
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
 from fieldflow.flows.normal import TwoSidedNormal
@@ -37,6 +38,7 @@ from fieldflow.molecule.scope import Model
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
 KJ_PER_KCAL = 4.184
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
+SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
 
@@ -163,20 +165,23 @@ class Molecule(Options, System):
     def configurations(self, points: Tensor) -> Tensor:
         return self._like(points).coordinates(points).permute(2, 0, 1)
 
-    def energy(self, positions: Tensor) -> Tensor:
-        """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable."""
-        energy = self._like(positions).energy
-        parts = self._in_parts(positions)
+    def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
+        """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
+
+        Compiling takes some seconds for each new batch size, and is then several times faster.
+        """
+        energy = compiled(self._like(positions).energy.forward, compile)
+        parts = self._in_parts(positions, fused=compile)
         return torch.cat([energy(part.permute(1, 2, 0).contiguous()) for part in parts])
 
     def log_prob(self, points: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._like(points)(points)  # a loop over parts would be unrolled
         return torch.cat([self._like(points)(part) for part in self._in_parts(points)])
 
-    def _in_parts(self, batch: Tensor) -> tuple[Tensor, ...]:
+    def _in_parts(self, batch: Tensor, fused: bool = False) -> tuple[Tensor, ...]:
         """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
-        if torch.compiler.is_compiling():
-            return (batch,)  # fused kernels make few such tables, and a loop would be unrolled
-        pairs = CACHED_PAIRS if batch.device.type == "cpu" else 2**27
+        pairs = CACHED_PAIRS * (4 if fused else 1) if batch.device.type == "cpu" else 2**27
         return batch.split(2 ** max(5, int(math.log2(pairs / len(self.model.positions) ** 2))))
 
     def preconditioner(self) -> Bijection:
@@ -207,8 +212,14 @@ class Molecule(Options, System):
 
     @property
     def training_style(self) -> TrainingStyle:
-        share = RARE_STATES_SHARE / max(1, len(self.states) - 1)
-        return TrainingStyle(256, share, hottest=3.0, setup_evaluations=self.mechanics.evaluations)
+        return TrainingStyle(
+            walkers=128,
+            rare_share=RARE_STATES_SHARE / max(1, len(self.states) - 1),
+            region_share=SECTOR_SHARE / max(4, self.mechanics.coordinates.chained),
+            hottest=3.0,
+            compiles_flow=False,  # torsion by torsion, its graph takes minutes to compile
+            setup_evaluations=self.mechanics.evaluations,
+        )
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -219,6 +230,12 @@ class Molecule(Options, System):
             return points.new_zeros(len(points), 0, dtype=torch.bool)
         mechanics = self._like(points)
         return mechanics.variables.in_states(mechanics.variables(mechanics.coordinates(points)))
+
+    def in_regions(self, points: Tensor) -> Tensor:
+        """Sectors of each soft torsion."""
+        turns = points[:, : self.mechanics.coordinates.chained, None] / (2 * math.pi)
+        sector = (SECTORS * turns).floor() % SECTORS
+        return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         mechanics = self._like(points)

@@ -15,7 +15,13 @@ from fieldflow.core.options import (
     validated,
 )
 from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import random_stream, resolve_device, stream_seed, worth_compiling
+from fieldflow.core.runtime import (
+    compiled,
+    random_stream,
+    resolve_device,
+    stream_seed,
+    worth_compiling,
+)
 from fieldflow.core.system import System
 from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import effective_fraction
@@ -62,7 +68,9 @@ def train(
             flow = system.build_flow(_trace(points, moves, generator)).to(points)
         work = (steps or 0) * PASSES_PER_STEP * points.numel()
         compiling = worth_compiling(compile, work, seconds or 0.0)
-        trainer = Trainer(system, target, flow, points, moves, generator, compiling)
+        # Only the trainer's one batch size is worth compiling the target for.
+        step_target = CountedTarget(compiled(system.log_prob, compiling))
+        trainer = Trainer(system, step_target, flow, points, moves, generator, compiling)
 
         mismatches, note = [], ""
         while (status := schedule.progress(trainer.steps))[0] < 1:
@@ -80,7 +88,7 @@ def train(
     flow.record = TrainingRecord(
         ess=effective_fraction(torch.cat([batch.log_weight for batch in fresh]).cpu().numpy()),
         train_seconds=train_seconds,
-        target_evaluations=target.evaluations,
+        target_evaluations=target.evaluations + step_target.evaluations,
         steps=trainer.steps,
         skipped_steps=int(trainer.optimizer.skipped),
         stopped_by=status[1],

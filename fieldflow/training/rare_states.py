@@ -6,34 +6,42 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fieldflow.core.system import System
+
 MEMORY_STEPS = 50
+LARGEST_REGION_LIFT = math.log(30)
 
 
 class RareStates:
-    """A bias that lifts each metastable state to a set share of the training target.
+    """A bias on the training target that lifts rare states and regions to a set share of it.
 
-    The flow then draws those states however rare they are, and the weights undo the bias. A state
-    is metastable if local moves leave it a fifth of its fair share of the walkers.
+    The flow then draws them more often, and the weights undo the bias. A named state is lifted
+    however rare it is, if it is metastable: local moves leave it a fifth of its fair share of the
+    walkers. A region is lifted only so far, since most rare ones are barriers.
     """
 
-    def __init__(self, walker_states: Tensor, share: float) -> None:
-        self.share = share
-        self.metastable = walker_states.double().mean(0) * walker_states.shape[1] >= 0.2
-        # Running sums of probability, as logarithms: overall, and then in each state.
-        self.log_mass = walker_states.new_full(
-            (1 + len(self.metastable),), -torch.inf, dtype=torch.float64
-        )
+    def __init__(self, system: System, walkers: Tensor) -> None:
+        self.system, style = system, system.training_style
+        held = system.in_states(walkers).double().mean(0)
+        regions = held.new_ones(system.in_regions(walkers).shape[1])
+        metastable = held * len(held) >= 0.2
+        self.log_share = torch.cat(
+            [style.rare_share * metastable, style.region_share * regions]
+        ).log()
+        self.largest = torch.cat([torch.full_like(held, math.inf), LARGEST_REGION_LIFT * regions])
+        # Running sums of probability, as logarithms: overall, and then in each state and region.
+        self.log_mass = held.new_full((1 + len(self.largest),), -math.inf)
 
-    def update(self, states: Tensor, log_weight: Tensor) -> None:
-        """Learn from flow draws: their states (batch, states) and unbiased log weights."""
-        member = pad(states, (1, 0), value=True)
-        counted = member & log_weight.isfinite()[:, None]
-        batch = torch.where(counted, log_weight[:, None], -torch.inf).logsumexp(0)
-        batch = (batch - batch[0]).nan_to_num(-torch.inf, neginf=-torch.inf)  # Z moves as T falls
+    def bias(self, points: Tensor, draw_log_weight: Tensor) -> Tensor:
+        """The term to add to each point's log density.
+
+        The first points are flow draws with these unbiased weights, and update the estimates.
+        """
+        inside = torch.cat([self.system.in_states(points), self.system.in_regions(points)], 1)
+        log_weight = draw_log_weight[:, None]
+        counted = pad(inside[: len(log_weight)], (1, 0), value=True) & log_weight.isfinite()
+        batch = torch.where(counted, log_weight, -math.inf).logsumexp(0)
+        batch = (batch - batch[0]).nan_to_num(-math.inf, neginf=-math.inf)  # Z moves as T falls
         self.log_mass = torch.logaddexp(self.log_mass + math.log1p(-1 / MEMORY_STEPS), batch)
-
-    def bias(self, states: Tensor) -> Tensor:
-        """The term to add to each point's log density."""
-        lift = (math.log(self.share) + self.log_mass[0] - self.log_mass[1:]).clamp(min=0)
-        lifts = torch.where(states & self.metastable & lift.isfinite(), lift, 0.0)
-        return pad(lifts, (1, 0)).amax(1)
+        lift = (self.log_share + self.log_mass[0] - self.log_mass[1:]).minimum(self.largest)
+        return pad(torch.where(inside & lift.isfinite(), lift, 0.0), (1, 0)).amax(1)

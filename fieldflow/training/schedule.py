@@ -7,7 +7,7 @@ from time import monotonic
 RAMP_STEPS = 30
 WINDOW = 150  # steps between looks at the mismatch
 # A window stalls if the mismatch falls by less than this share of it plus this amount.
-SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.002
+SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.004
 STALLS = 4
 COOLING_SHARE, COOLING_STEPS = 0.2, 2 * WINDOW  # of a budget, and with none
 GOOD_ENOUGH = 0.001  # a mismatch that means an ESS of 0.996

@@ -33,11 +33,12 @@ class Trainer:
         generator: torch.Generator,
         compile: bool = False,
     ) -> None:
-        self.system, self.target, self.flow = system, target, flow
+        self.target, self.flow = target, flow
         self.moves, self.generator = moves, generator
-        self.walkers, self.walker_log_prob = walkers, target(walkers)
-        self.rare_states = RareStates(system.in_states(walkers), system.training_style.rare_share)
+        self.walkers, self.walker_log_prob = walkers, value_and_gradient(target, walkers)[0]
+        self.rare_states = RareStates(system, walkers)
         self.optimizer = GuardedAdam(flow.parameters())
+        compile = compile and system.training_style.compiles_flow
         self.push = compiled(flow.forward, compile)
         self.log_q = compiled(flow.log_prob, compile)
         self.steps = 0
@@ -52,9 +53,7 @@ class Trainer:
         log_prob = torch.cat([draw_log_prob, self.walker_log_prob])
         log_q = self.log_q(points)
         log_weight = log_prob / temperature - log_q.detach()
-        states = self.system.in_states(points.detach())
-        self.rare_states.update(states[:count], log_weight[:count])
-        log_weight += self.rare_states.bias(states)
+        log_weight += self.rare_states.bias(points.detach(), log_weight[:count])
 
         surplus = excess(log_weight)
         factors = FORWARD_KL_WEIGHT * forward_kl_factors(surplus)

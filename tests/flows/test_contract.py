@@ -5,7 +5,7 @@ import math
 import normflows as nf
 import pytest
 import torch
-from helpers import random_flow, seeded
+from helpers import catalogue, random_flow, seeded
 
 import fieldflow as ff
 from fieldflow.flows.basis import Basis
@@ -34,6 +34,7 @@ SYSTEMS = {
 }
 PERIODIC = [name for name in SYSTEMS if not name.startswith("chain")]
 SYMMETRIC = [name for name in SYSTEMS if not name.endswith("tilted")]
+SYSTEMS["molecule"] = catalogue("alanine_dipeptide")
 
 
 def case(name, count=8):
@@ -42,7 +43,7 @@ def case(name, count=8):
 
 
 def test_the_cases_cover_every_part():
-    flows = [random_flow(SYSTEMS[name]) for name in ("chain-5", "8x8")]
+    flows = [random_flow(SYSTEMS[name]) for name in ("chain-5", "8x8", "molecule")]
     seen = {type(part) for flow in flows for part in (flow.base, *flow.bijection.layers)}
     assert seen == set(PARTS.values())
 
@@ -69,7 +70,8 @@ def test_log_determinant_matches_autograd(name):
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_tails(name):
     flow, z = case(name)
-    z = z * torch.logspace(0.5, 1.3, len(z))[:, None]
+    angles = 5 if name == "molecule" else 0  # a circle has no tails
+    z[:, angles:] *= torch.logspace(0.5, 1.3, len(z))[:, None]
     x, _ = flow.bijection(z)
     torch.testing.assert_close(flow.bijection.inverse(x)[0], z, atol=1e-4, rtol=1e-4)
     assert flow.float().log_prob(1000 * z.float()).isfinite().all()

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import random_flow, seeded
+from helpers import catalogue, random_flow, seeded
 from safetensors.torch import save_file
 
 import fieldflow as ff
@@ -13,6 +13,7 @@ from fieldflow.flows import storage
     [
         ff.Phi4Chain(sites=70, b=0.01),
         ff.Phi4(shape=(6, 5), convention="standard", m2=-1, lam=1, h=0.1),
+        catalogue("alanine_dipeptide"),
     ],
 )
 def test_a_loaded_flow_draws_the_same_points(system, dtype, tmp_path):

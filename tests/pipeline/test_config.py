@@ -21,7 +21,7 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
 def test_shipped_configs_load(path):
-    assert ff.load_config(path).reference
+    assert bool(ff.load_config(path).reference) == ("reference:" in path.read_text())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

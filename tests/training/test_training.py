@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 import torch
-from helpers import random_flow, seeded
+from helpers import catalogue, random_flow, seeded
 from torch.nn.utils import parameters_to_vector
 
 import fieldflow as ff
@@ -108,6 +108,7 @@ def test_pooled_gradient_is_that_of_the_forward_kl():
     [
         ff.Phi4Chain(sites=70, b=0.01),
         ff.Phi4(shape=(6, 5), convention="albergo", m2=-4, lam=5, h=0.1),
+        catalogue("proline_dipeptide"),
     ],
 )
 def test_steps_never_leave_the_device(system):

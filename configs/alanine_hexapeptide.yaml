@@ -1,0 +1,6 @@
+system: ../systems/alanine_hexapeptide/system.yaml
+train:
+  seconds: 3600
+sample:
+  methods: [neural_is, flow_mcmc]
+  draws: 1000000
