@@ -35,7 +35,7 @@ def heavy_atoms(sequence):
         following = place(alpha, carbon, nitrogen, 0.146, 122, OMEGA)
         residues[-1][1]["O"] = place(following, nitrogen, carbon, 0.123, 123, 0)
         if name == "NME":
-            return [*residues, (name, {"N": nitrogen, "C": following})]
+            break
         alpha, carbon = following, place(carbon, nitrogen, following, 0.152, 111, PHI)
         beta = place(carbon, nitrogen, alpha, 0.153, 104 if name == "PRO" else 110, -121)
         atoms = {"N": nitrogen, "CA": alpha, "CB": beta}
@@ -44,6 +44,7 @@ def heavy_atoms(sequence):
             atoms["CD"] = place(alpha, beta, atoms["CG"], 0.152, 104, -35)
         residues.append((name, atoms | {"C": carbon}))
         nitrogen = place(nitrogen, alpha, carbon, 0.133, 116, PSI)
+    return [*residues, ("NME", {"N": nitrogen, "C": following})]
 
 
 def build(sequence, path):

@@ -22,8 +22,8 @@ class Whitening(Bijection):
     @classmethod
     def of(cls, centre: Tensor, matrix: Tensor) -> "Whitening":
         layer = cls(len(centre))
-        layer.centre, layer.matrix = centre.clone(), matrix.clone()
-        layer.inverse_matrix, layer.log_det = matrix.inverse(), matrix.logdet()
+        inverse = {"inverse_matrix": matrix.inverse(), "log_det": matrix.logdet()}
+        layer.load_state_dict({"centre": centre, "matrix": matrix, **inverse})
         return layer
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:

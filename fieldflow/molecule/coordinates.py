@@ -89,7 +89,7 @@ def _classify(
         if len(ring) > 6 or any(graph.degree[atom] == 4 for atom in ring)
         for atom in ring
     }
-    chained, rotors, stiff, turning = [], [], [], []
+    chained, rotors, stiff, turning = (list[int]() for _ in range(4))
     for parent in tree.parent:
         if not (children := tree.offspring[parent]):
             continue

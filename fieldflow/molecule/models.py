@@ -33,41 +33,11 @@ SOLVENTS = {
 TOPOLOGIES = (".prmtop", ".parm7", ".top", ".psf", ".xml")
 FLEXIBLE = {"nonbondedMethod": app.NoCutoff, "constraints": None, "rigidWater": False}
 # Residues whose hydrogens OpenMM knows how to add.
-STANDARD_RESIDUES = set(
-    [
-        "ALA",
-        "ARG",
-        "ASN",
-        "ASP",
-        "CYS",
-        "GLN",
-        "GLU",
-        "GLY",
-        "HIS",
-        "ILE",
-        "LEU",
-        "LYS",
-        "MET",
-        "PHE",
-        "PRO",
-        "SER",
-        "THR",
-        "TRP",
-        "TYR",
-        "VAL",
-        "ACE",
-        "NME",
-        "NH2",
-        "A",
-        "C",
-        "G",
-        "U",
-        "DA",
-        "DC",
-        "DG",
-        "DT",
-    ]
-)
+STANDARD_RESIDUES = {
+    *("ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE", "LEU", "LYS", "MET"),
+    *("PHE", "PRO", "SER", "THR", "TRP", "TYR", "VAL", "ACE", "NME", "NH2"),
+    *("A", "C", "G", "U", "DA", "DC", "DG", "DT"),
+}
 
 
 def from_force_field(path: Path, files: Sequence[str]) -> Model:
@@ -93,8 +63,8 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     if unmatched := force_field.getUnmatchedResidues(topology):
         raise InputError(
             f"the force field has no template for {', '.join(r.name + r.id for r in unmatched)}, "
-            "even with hydrogens added. Heavy atoms are missing or extra: complete the residue, and "
-            "end the chain with caps (ACE, NME) or with its terminal atoms (OXT)"
+            "even with hydrogens added. Heavy atoms are missing or extra: complete the residue, "
+            "and end the chain with caps (ACE, NME) or with its terminal atoms (OXT)"
         )
     with reading(", ".join(files), "force_field"):
         system = force_field.createSystem(topology, **FLEXIBLE)

@@ -78,7 +78,7 @@ def connection_problems(topology: app.Topology, graph: nx.Graph) -> list[str]:
         return []
     return [
         f"there are several molecules ({len(firsts)} unconnected pieces, starting at "
-        f"{', '.join(map(label, firsts[:4]))}). Keep one, or add the missing bonds as CONECT records"
+        f"{', '.join(map(label, firsts[:4]))}). Keep one, or add CONECT records for missing bonds"
     ]
 
 
@@ -121,7 +121,7 @@ def _check_bonds(model: Model, graph: nx.Graph, terms: dict[frozenset[int], floa
         if terms and frozenset((first, second)) not in terms:
             raise InputError(
                 f"{bond} has no term in the System: its bond term was lost, or the atom order "
-                "differs from the structure's. Make the System from this structure, with no constraints"
+                "differs from the structure's. Make the System from it, with no constraints"
             )
         length = np.linalg.norm(model.positions[first] - model.positions[second])
         rest = terms.get(frozenset((first, second)))
