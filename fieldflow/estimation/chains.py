@@ -88,9 +88,8 @@ class Chains(Samples):
 
     def _check_state(self, state: str) -> None:
         super()._check_state(state)
-        if (
-            moves := np.count_nonzero(np.diff(self.series[f"population.{state}"]))
-        ) < 2 * MIN_VISITS:
+        moves = np.count_nonzero(np.diff(self.series[f"population.{state}"]))
+        if moves < 2 * MIN_VISITS:
             raise Withheld(
                 f"the chains entered or left {state} {moves} times, and {2 * MIN_VISITS} are "
                 "needed. Take more draws, or use neural_is"

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.molecule.bonded import constant
+from fieldflow.molecule.stereo import is_pyramid
 from fieldflow.molecule.tree import Tree
 
 LENGTH, ANGLE, TORSION = range(3)
-MOST_PLANAR_TILT = math.radians(30)
 STRAIGHTEST_ANGLE = math.pi - 0.1
 
 
@@ -34,7 +34,7 @@ class Coordinates(nn.Module):
         super().__init__()
         self.tree = tree
         values = tree.measure(positions)[..., 0]
-        chained, rotors, stiff, self.turning = _classify(graph, tree, values[TORSION], rigid)
+        chained, rotors, stiff, self.turning = _classify(graph, tree, positions, rigid)
         self.chained, self.rotors = len(chained), len(rotors)
         self.soft = self.chained + self.rotors
         placed = [atom for atom in tree.parent if atom != tree.root]
@@ -78,7 +78,7 @@ class Coordinates(nn.Module):
 
 
 def _classify(
-    graph: nx.Graph, tree: Tree, torsions: Tensor, rigid: Collection[frozenset[int]]
+    graph: nx.Graph, tree: Tree, positions: Tensor, rigid: Collection[frozenset[int]]
 ) -> tuple[list[int], list[int], list[int], list[int]]:
     """Atoms by their torsion: soft, soft rotors and stiff. Then the columns of bonds that turn."""
     bridges = {frozenset(bond) for bond in nx.bridges(graph)}
@@ -95,6 +95,7 @@ def _classify(
             continue
         first, *others = children
         bond = frozenset((parent, tree.parent[parent]))
+        inverts = graph.nodes[parent]["z"] == 7 and is_pyramid(graph, positions, parent)
         if parent == tree.anchor:
             pass
         elif bond in bridges and bond not in rigid:
@@ -104,10 +105,8 @@ def _classify(
             turning.append(first)
         else:
             puckers = bond not in bridges and {*bond, first} <= puckering
-            (chained if puckers else stiff).append(first)
-        for atom in others:
-            tilt = math.pi - wrap(torsions[atom] - torsions[first]).abs()
-            is_amine = graph.nodes[parent]["z"] == 7 and graph.degree[parent] == 3
-            (chained if is_amine and tilt > MOST_PLANAR_TILT else stiff).append(atom)
+            # Where a ring closes at an amine, its only child carries the inversion.
+            (chained if puckers or (inverts and not others) else stiff).append(first)
+        (chained if inverts else stiff).extend(others)
     soft = chained + rotors
     return chained, rotors, stiff, [soft.index(atom) for atom in turning]

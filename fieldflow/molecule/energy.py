@@ -44,21 +44,18 @@ class Energy(nn.Module):
         forces = [force for force in system.getForces() if not isinstance(force, WITHOUT_ENERGY)]
         terms = [_read(force, probes) for force in forces]
         pair_terms = [term for term in terms if isinstance(term, PairTerm)]
-        self.pairs = PairEnergy(pair_terms, atoms) if pair_terms else None
-        self.others = nn.ModuleList(term for term in terms if term and term not in pair_terms)
+        self.terms = nn.ModuleList(term for term in terms if term and term not in pair_terms)
+        if pair_terms:
+            self.terms.append(PairEnergy(pair_terms, atoms))
         left = [force for force, term in zip(forces, terms, strict=True) if term is None]
         self.bridged = [type(force).__name__ for force in left]
         if left:
-            self.others.append(OpenMMTerm(left, atoms))
-            _require_invariance(self.others[-1], probes, self.bridged)
+            self.terms.append(OpenMMTerm(left, atoms))
+            _require_invariance(self.terms[-1], probes, self.bridged)
 
     def forward(self, positions: Tensor) -> Tensor:
-        return self.without_pairs(positions) + (self.pairs(positions) if self.pairs else 0)
-
-    def without_pairs(self, positions: Tensor) -> Tensor:
-        """The energy less its nonbonded and solvent terms, which a rigid scan exaggerates."""
         zero = positions.new_zeros(positions.shape[-1], dtype=torch.float64)
-        return sum((term(positions) for term in self.others), zero)
+        return sum((term(positions) for term in self.terms), zero)
 
 
 def _read(force: openmm.Force, probes: Tensor) -> nn.Module | None:

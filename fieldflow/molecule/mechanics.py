@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.target import value_and_gradient
+from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.energy import Energy
 from fieldflow.molecule.scope import Model, bond_graph, label
@@ -53,7 +54,9 @@ class Mechanics(nn.Module):
 
         relaxed = self._relax(given)
         rigid = {frozenset(bond) for bond in amides(graph)}
-        rigid |= set(map(frozenset, double_bonds(graph, tree, relaxed, self.energy.without_pairs)))
+        torsion_forces = [f for f in model.system.getForces() if "Torsion" in type(f).__name__]
+        torsion_energy = OpenMMTerm(torsion_forces, len(graph))
+        rigid |= set(map(frozenset, double_bonds(graph, tree, relaxed, torsion_energy)))
         rigid -= self._freed(freed)
         self.stereo = Stereochemistry(graph, relaxed, [(min(b), max(b)) for b in rigid])
         self.stereocentres = stereocentres(graph, self.stereo.centres)

@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from fieldflow.molecule.scope import (
     topology_graph,
     topology_problems,
 )
-from fieldflow.molecule.structures import Structure, read_structure, reading
+from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading
 
 SOLVENTS = {
     "hct": (app.HCT, customgbforces.GBSAHCTForce),
@@ -45,11 +46,20 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     if structure.topology is None:
         raise InputError(f"structure: {path} lists no bonds. Use PDB or mmCIF, or give a topology")
     with reading(", ".join(files), "force_field"):
-        force_field = app.ForceField(*files)
-    topology, positions, notes = structure.topology, structure.positions, dict(structure.notes)
-    unmatched = force_field.getUnmatchedResidues(topology)
+        return _parametrise(structure, structure.topology, app.ForceField(*files))
+
+
+def _parametrise(
+    structure: Structure, topology: app.Topology, force_field: app.ForceField
+) -> Model:
+    """Only createSystem applies a force field's patches, so it alone can say what matches."""
     problems = topology_problems(topology)
-    if unknown := sorted({residue.name for residue in unmatched} - STANDARD_RESIDUES - WATERS):
+    if not problems:
+        with suppress(ValueError):
+            system = force_field.createSystem(topology, **FLEXIBLE)
+            return Model(system, topology, structure.positions, structure.notes)
+    unmatched = {residue.name for residue in force_field.getUnmatchedResidues(topology)}
+    if unknown := sorted(unmatched - STANDARD_RESIDUES - WATERS - VARIANTS.keys()):
         problems.append(
             f"the force field has no template for the residues {', '.join(unknown)} as they are in "
             "the file. Add a force-field file that defines them, or give a topology"
@@ -57,18 +67,22 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     else:
         problems += connection_problems(topology, topology_graph(topology))
     refuse(problems)
-    if unmatched:
-        topology, positions = _add_hydrogens(topology, positions)
-        notes["added"] = f"{len(positions) - len(structure.positions)} hydrogens, as at pH 7"
-    if unmatched := force_field.getUnmatchedResidues(topology):
-        raise InputError(
-            f"the force field has no template for {', '.join(r.name + r.id for r in unmatched)}, "
-            "even with hydrogens added. Heavy atoms are missing or extra: complete the residue, "
-            "and end the chain with caps (ACE, NME) or with its terminal atoms (OXT)"
-        )
-    with reading(", ".join(files), "force_field"):
+
+    topology, positions = _add_hydrogens(topology, structure.positions, structure.variants)
+    try:
         system = force_field.createSystem(topology, **FLEXIBLE)
-    return Model(system, topology, positions, notes)
+    except ValueError as error:
+        if not (residues := force_field.getUnmatchedResidues(topology)):
+            raise InputError(f"force_field: {error}") from None
+        raise InputError(
+            f"the force field has no template for {', '.join(r.name + r.id for r in residues)}, "
+            "even with hydrogens added. Complete the residue's heavy atoms, and end the chain with "
+            "caps (ACE, NME) or its terminal atoms (OXT). A cyclic peptide needs its own hydrogens"
+        ) from None
+    added = f"{len(positions) - len(structure.positions)} hydrogens, as at pH 7"
+    if named := [variant for variant in structure.variants or () if variant]:
+        added += f" except for the residues named {', '.join(named)}"
+    return Model(system, topology, positions, structure.notes | {"added": added})
 
 
 def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: str | None) -> Model:
@@ -107,6 +121,8 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
             )
         topology = structure.topology
     positions, notes = _in_topology_order(structure, topology)
+    if suffix == ".psf" and option:
+        notes["solvent"] = f"{solvent} with no surface term, as OpenMM's CHARMM reader makes it"
     model = Model(system, topology, positions, structure.notes | notes)
     # Solvent radii and viewers need the bonds that only the System may know.
     atoms = list(topology.atoms())
@@ -118,7 +134,7 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
 
 
 def _add_hydrogens(
-    topology: app.Topology, positions: np.ndarray
+    topology: app.Topology, positions: np.ndarray, variants: list[str | None] | None
 ) -> tuple[app.Topology, np.ndarray]:
     """OpenMM places them with Python's global generator, so seed that and put it back."""
     modeller = app.Modeller(
@@ -127,7 +143,9 @@ def _add_hydrogens(
     state = random.getstate()
     random.seed(0)
     try:
-        modeller.addHydrogens(platform=openmm.Platform.getPlatformByName("Reference"))
+        modeller.addHydrogens(
+            variants=variants, platform=openmm.Platform.getPlatformByName("Reference")
+        )
     except ValueError as error:
         raise InputError(f"structure: hydrogens cannot be added: {error}") from None
     finally:

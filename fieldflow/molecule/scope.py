@@ -104,10 +104,8 @@ def bond_graph(model: Model) -> nx.Graph:
     if not np.isfinite(model.positions).all():
         raise InputError("some coordinates are not finite numbers")
     graph, terms = topology_graph(model.topology), _bond_terms(model.system)
-    if not nx.is_connected(graph):
-        # A ligand's file may list no bonds. Urey-Bradley terms span an angle, and are none.
-        harmonic = {pair for pair, rest in terms.items() if rest}
-        graph.add_edges_from(sorted(map(sorted, harmonic - _angle_ends(model.system))))
+    # A file may lack bonds. Unlike a Urey-Bradley term or a restraint, each is an angle's side.
+    graph.add_edges_from(sorted(map(sorted, terms.keys() & _angle_sides(model.system))))
     refuse(connection_problems(model.topology, graph))
     _check_bonds(model, graph, terms)
     return graph
@@ -147,8 +145,7 @@ def _bond_terms(system: openmm.System) -> dict[frozenset[int], float | None]:
     return terms
 
 
-def _angle_ends(system: openmm.System) -> set[frozenset[int]]:
+def _angle_sides(system: openmm.System) -> set[frozenset[int]]:
     forces = [force for force in system.getForces() if isinstance(force, openmm.HarmonicAngleForce)]
     rows = [f.getAngleParameters(index) for f in forces for index in range(f.getNumAngles())]
-    sides = {frozenset(pair) for row in rows for pair in (row[:2], row[1:3])}
-    return {frozenset((row[0], row[2])) for row in rows} - sides
+    return {frozenset(pair) for row in rows for pair in (row[:2], row[1:3])}

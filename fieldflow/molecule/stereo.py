@@ -11,12 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.molecule.bonded import constant
-from fieldflow.molecule.geometry import atom_indices, dihedral, signed_volume
+from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance, signed_volume
 from fieldflow.molecule.tree import Tree
 
 Quartet = tuple[int, int, int, int]
 
 DOUBLE_BOND_BARRIER = 60.0  # kJ/mol at a quarter turn
+# In nm, by the (element, neighbours) of both ends: C=C, C=N and N=N.
+LONGEST_DOUBLE_BOND = {((6, 3), (6, 3)): 0.136, ((6, 3), (7, 2)): 0.131, ((7, 2), (7, 2)): 0.131}
+STRAIGHT = math.radians(150)
 FLATTEST_PYRAMID = 0.4  # the volume of unit bonds: 0 if planar, 0.77 if tetrahedral
 
 
@@ -52,25 +55,49 @@ def amides(graph: nx.Graph) -> list[tuple[int, int]]:
 
 
 def double_bonds(
-    graph: nx.Graph, tree: Tree, positions: Tensor, energy: Callable[[Tensor], Tensor]
+    graph: nx.Graph, tree: Tree, positions: Tensor, torsion_energy: Callable[[Tensor], Tensor]
 ) -> list[tuple[int, int]]:
-    """Open bonds between planar atoms that the force field itself keeps from turning."""
+    """Open, planar bonds that are as short as a double bond, or whose torsion terms hold them."""
     found, values = [], tree.measure(positions)
     for bond in open_bonds(graph):
-        if max(graph.degree[atom] for atom in bond) <= 3:
-            outer = bond[1] if tree.parent[bond[1]] == bond[0] else bond[0]
-            turned = values.repeat(1, 1, 3)
-            turned[2, tree.offspring[outer]] += torch.tensor([0, math.pi / 2, -math.pi / 2])
-            rest, *quarter_turns = energy(tree(turned))
-            if min(quarter_turns) - rest > DOUBLE_BOND_BARRIER:
-                found.append(bond)
+        atoms = atom_indices([torsion_about(graph, *bond)], 4)
+        is_bent = max(angle(positions, atoms[:3]), angle(positions, atoms[1:])) < STRAIGHT
+        is_planar = is_bent and dihedral(positions, atoms).cos().abs() > 0.7
+        if not is_planar or max(graph.degree[atom] for atom in bond) > 3:
+            continue
+        outer = bond[1] if tree.parent[bond[1]] == bond[0] else bond[0]
+        turned = values.repeat(1, 1, 3)
+        turned[2, tree.offspring[outer]] += torch.tensor([0, math.pi / 2, -math.pi / 2])
+        rest, *quarter_turns = torsion_energy(tree(turned))
+        lighter, heavier = sorted((graph.nodes[atom]["z"], graph.degree[atom]) for atom in bond)
+        is_short = distance(positions, atoms[1:3]) < LONGEST_DOUBLE_BOND.get((lighter, heavier), 0)
+        if is_short or min(quarter_turns) - rest > DOUBLE_BOND_BARRIER:
+            found.append(bond)
     return found
 
 
+def is_pyramid(graph: nx.Graph, positions: Tensor, atom: int) -> bool:
+    """Whether an atom has three neighbours, and stands well out of their plane."""
+    if graph.degree[atom] != 3:
+        return False
+    bonds = positions[list(graph[atom]), :, 0] - positions[atom, :, 0]
+    return bool((bonds / bonds.norm(dim=1, keepdim=True)).det().abs() > FLATTEST_PYRAMID)
+
+
 def stereocentres(graph: nx.Graph, centres: Collection[int]) -> list[int]:
-    """The centres whose neighbours all differ. At the others, handedness only orders the labels."""
+    """The centres whose neighbours all differ, and those that make a ring cis or trans.
+
+    At the others, handedness only orders the labels of like atoms.
+    """
     hashes = nx.weisfeiler_lehman_subgraph_hashes(graph, node_attr="z", iterations=len(graph) // 2)
-    return [c for c in centres if len({hashes[a][-1] for a in graph[c]}) == graph.degree[c]]
+    bridges = set(map(frozenset, nx.bridges(graph)))
+
+    def all_differ(atoms: Collection[int]) -> bool:
+        return len({hashes[atom][-1] for atom in atoms}) == len(atoms)
+
+    outside = {c: [atom for atom in graph[c] if frozenset((c, atom)) in bridges] for c in centres}
+    sided = [c for c in centres if len(outside[c]) == 2 and all_differ(outside[c])]
+    return [c for c in centres if all_differ(graph[c]) or (c in sided and len(sided) > 1)]
 
 
 class Stereochemistry(nn.Module):
@@ -99,8 +126,6 @@ class Stereochemistry(nn.Module):
 def _corners(graph: nx.Graph, positions: Tensor, atom: int) -> list[int]:
     """The tetrahedron of a handed atom: four neighbours, or a pyramid that is not an amine."""
     neighbours = sorted(graph[atom])
-    if len(neighbours) == 3 and graph.nodes[atom]["z"] != 7:
-        bonds = positions[neighbours, :, 0] - positions[atom, :, 0]
-        if (bonds / bonds.norm(dim=1, keepdim=True)).det().abs() > FLATTEST_PYRAMID:
-            return [atom, *neighbours]
+    if graph.nodes[atom]["z"] != 7 and is_pyramid(graph, positions, atom):
+        return [atom, *neighbours]
     return neighbours if len(neighbours) == 4 else []

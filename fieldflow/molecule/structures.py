@@ -14,6 +14,8 @@ from fieldflow.core.errors import InputError
 from fieldflow.molecule.bonded import plain
 
 FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
+VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}
+VARIANTS |= {"HSD": "HID", "HSE": "HIE", "HSP": "HIP", "CYM": "CYX"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Structure:
     names: list[tuple[str, str]] | None = None
     """Each atom's residue number and name."""
     notes: dict[str, str] = field(default_factory=dict)
+    variants: list[str | None] | None = None
+    """The protonation state that each residue's name asks for. OpenMM's readers drop it."""
 
 
 @contextmanager
@@ -80,4 +84,7 @@ def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
         notes["box"] = "the file's unit cell is ignored"
         file.topology.setPeriodicBoxVectors(None)
     names = [(atom.residue.id, atom.name) for atom in atoms]
-    return Structure(np.array(plain(file.positions)), file.topology, names, notes)
+    words = ([line[6:11].strip(), line[17:20]] if is_pdb else line.split()[1:] for line in records)
+    asked = {serial: VARIANTS[word] for serial, *rest in words for word in rest if word in VARIANTS}
+    variants = [asked.get(next(residue.atoms()).id) for residue in file.topology.residues()]
+    return Structure(np.array(plain(file.positions)), file.topology, names, notes, variants)

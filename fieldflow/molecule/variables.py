@@ -43,7 +43,7 @@ def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
     found.sort(key=lambda entry: residues[entry[1][1]].index)
     names = {f"{kind}_{numbers[residues[atoms[1]].index]}": atoms for kind, atoms in found}
     covered = {frozenset(atoms[1:3]) for atoms in names.values()}
-    for first, second in open_bonds(graph):
+    for first, second in sorted({*open_bonds(graph), *((min(b), max(b)) for b in amides(graph))}):
         if frozenset((first, second)) not in covered:
             names[f"torsion_{first + 1}_{second + 1}"] = torsion_about(graph, first, second)
     return names

@@ -29,6 +29,7 @@ from fieldflow.core.options import (
 )
 from fieldflow.core.system import System
 from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
+from fieldflow.samplers.recorder import require_room
 
 # Imported on demand, so that a lattice run loads neither OpenMM nor MDTraj.
 KINDS = {
@@ -115,8 +116,14 @@ class Config(Options):
         for key, names in (("estimates", self.estimates), ("reference", self.reference)):
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(known)}")
-        if self.trajectory and getattr(self.system, "kind", None) != "molecule":
-            raise ValueError("trajectory: only molecules have one")
+        return self
+
+    @model_validator(mode="after")
+    def _trajectory_is_possible(self) -> Self:
+        if self.trajectory:
+            if getattr(self.system, "kind", None) != "molecule":
+                raise ValueError("trajectory: only molecules have one")
+            require_room(self.system, self.sample.draws)
         return self
 
     @property

@@ -15,6 +15,14 @@ from fieldflow.estimation.samples import Observable, evaluate
 MAX_KEPT_COORDINATES = 2**31
 
 
+def require_room(system: System, draws: int) -> None:
+    if draws * system.dim > MAX_KEPT_COORDINATES:
+        raise InputError(
+            f"keeping {draws:,} configurations of {system.dim:,} numbers is beyond the limit of "
+            f"{MAX_KEPT_COORDINATES:,} numbers. Take fewer draws, or record only observables"
+        )
+
+
 class Recorder:
     """Takes batches of points in the order (draw, chain), and gives the fields of `Samples`."""
 
@@ -26,11 +34,8 @@ class Recorder:
         observables: Mapping[str, Observable] | None,
         keep_configurations: bool,
     ) -> None:
-        if keep_configurations and chains * length * system.dim > MAX_KEPT_COORDINATES:
-            raise InputError(
-                f"keep_configurations: {chains * length:,} configurations of {system.dim:,} "
-                f"numbers is beyond the limit of {MAX_KEPT_COORDINATES:,}. Record observables"
-            )
+        if keep_configurations:
+            require_room(system, chains * length)
         self.system, self.chains, self.length = system, chains, length
         self.observables = observables or {}
         self.keep_configurations = keep_configurations

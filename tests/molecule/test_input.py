@@ -161,3 +161,33 @@ def test_a_lattice_run_imports_no_chemistry():
         "print({'openmm', 'mdtraj'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).strip() == b"set()"
+
+
+def renamed(residue, names):
+    """The dipeptide's heavy atoms, with atoms added after CB at offsets in angstroms."""
+    lines = [line for line in atom_lines() if line[76:78] != " H"]
+    lines = [line.replace("ALA", residue) for line in lines]
+    at = next(index for index, line in enumerate(lines) if line[12:16] == " CB ")
+    alpha, beta = (
+        torch.tensor([float(line[column : column + 8]) for column in (30, 38, 46)])
+        for line in (lines[at - 1], lines[at])
+    )
+    along = (beta - alpha) / (beta - alpha).norm()
+    across = torch.linalg.cross(along, torch.tensor([0.0, 0, 1]))
+    for serial, (name, (x, y)) in enumerate(names.items(), start=90):
+        place = "".join(f"{c:8.3f}" for c in beta + x * along + y * across / across.norm())
+        lines.insert(at + 1, f"ATOM  {serial:5}  {name:<3}{lines[at][16:30]}{place}")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(("residue", "charge"), [("ASP", -1), ("ASH", 0)])
+def test_a_residue_name_sets_its_protonation(residue, charge, tmp_path):
+    side_chain = {"CG": (0.5, 1.4), "OD1": (-0.3, 2.36), "OD2": (1.74, 1.6)}
+    (tmp_path / "asp.pdb").write_text(renamed(residue, side_chain))
+    assert f"charge {charge}:" in load(tmp_path / "asp.pdb", **A14).describe()["system"]
+
+
+@needs_shared
+def test_a_force_field_with_patches():
+    molecule = load(SHARED / "ala3_charmm.pdb", force_field=["charmm36.xml"])
+    assert molecule.describe()["isomers"] == "kept as given: omega_1 trans, omega_2 trans"
