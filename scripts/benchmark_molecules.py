@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import openmm
@@ -24,7 +26,7 @@ SECONDS_PER_TIMING = 3.0
 GEOMETRIES = 2048
 
 
-def calls_per_second(function) -> float:
+def calls_per_second(function: Callable[[], object]) -> float:
     function()
     started, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < SECONDS_PER_TIMING:
@@ -33,7 +35,9 @@ def calls_per_second(function) -> float:
     return calls / elapsed
 
 
-def openmm_rate(xml: str, geometries: np.ndarray, platform: str, threads: int, barrier) -> float:
+def openmm_rate(
+    xml: str, geometries: np.ndarray, platform: str, threads: int, barrier: Barrier
+) -> float:
     context = openmm.Context(
         openmm.XmlSerializer.deserialize(xml),
         openmm.VerletIntegrator(0.001),
@@ -71,7 +75,9 @@ def energies() -> None:
         positions = (given + 0.003 * torch.randn(GEOMETRIES, *given.shape)).requires_grad_()
         theirs, how = best_openmm_rate(molecule.model.system, positions.detach().double().numpy())
 
-        def rate(compile: bool, molecule=molecule, positions=positions) -> float:
+        def rate(
+            compile: bool, molecule: ff.Molecule = molecule, positions: torch.Tensor = positions
+        ) -> float:
             return GEOMETRIES * calls_per_second(
                 lambda: torch.autograd.grad(molecule.energy(positions, compile).sum(), positions)
             )

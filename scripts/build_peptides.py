@@ -7,6 +7,8 @@ import numpy as np
 import openmm
 from openmm import app, unit
 
+Point = np.ndarray
+
 CATALOGUE = Path(__file__).resolve().parent.parent / "systems"
 PEPTIDES = {
     "alanine_dipeptide": ["ALA"],
@@ -17,7 +19,7 @@ PEPTIDES = {
 PHI, PSI, OMEGA = -70.0, 150.0, 180.0  # polyproline II, with trans amides
 
 
-def place(a, b, c, length, angle, torsion):
+def place(a: Point, b: Point, c: Point, length: float, angle: float, torsion: float) -> Point:
     """The point d with |cd| = length in nm, and these angles bcd and abcd in degrees."""
     angle, torsion = np.radians([angle, torsion])
     axis = (c - b) / np.linalg.norm(c - b)
@@ -27,7 +29,7 @@ def place(a, b, c, length, angle, torsion):
     return c + length * (np.sin(angle) * radial - np.cos(angle) * axis)
 
 
-def heavy_atoms(sequence):
+def heavy_atoms(sequence: list[str]) -> list[tuple[str, dict[str, Point]]]:
     """Each residue's name, and its atoms' positions by name."""
     alpha, carbon, nitrogen = np.array([[0, 0, 0], [0.152, 0, 0], [0.210, 0.120, 0]])
     residues = [("ACE", {"CH3": alpha, "C": carbon})]
@@ -47,7 +49,7 @@ def heavy_atoms(sequence):
     return [*residues, ("NME", {"N": nitrogen, "C": following})]
 
 
-def build(sequence, path):
+def build(sequence: list[str], path: Path) -> None:
     topology, positions = app.Topology(), []
     chain = topology.addChain()
     for name, atoms in heavy_atoms(sequence):

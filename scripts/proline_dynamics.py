@@ -31,7 +31,7 @@ TORSIONS = {
 BIASED = 2  # the first two
 
 
-def simulate(spec, nanoseconds, seed):
+def simulate(spec: dict, nanoseconds: float, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each frame's torsions in degrees, and its weight."""
     pdb = app.PDBFile(str(FOLDER / spec["structure"]))
     index = {(atom.residue.index, atom.name): atom.index for atom in pdb.topology.atoms()}
@@ -79,7 +79,7 @@ def simulate(spec, nanoseconds, seed):
     return dict(zip(TORSIONS, np.transpose(angles), strict=True)), weights
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nanoseconds", type=float, default=20.0)
     parser.add_argument("--seed", type=int, default=1)

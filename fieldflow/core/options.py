@@ -1,7 +1,8 @@
 """Validated option types, shared by the Python functions and the config file."""
 
+from collections.abc import Mapping
 from os import PathLike
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, validate_call
 
@@ -37,3 +38,8 @@ class Options(BaseModel):
     """Immutable settings in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Validate afresh: pydantic's copy would keep what was cached for the old values."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_validate(fields | dict(update or {}))

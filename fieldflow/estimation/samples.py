@@ -79,12 +79,10 @@ class Samples(ABC):
                 "no configurations were kept. Sample with keep_configurations=True, "
                 "or give the sampler observables={name: function}"
             )
-        series = dict(self.series)
-        for name, values in evaluate(
-            observables, self.configurations.flatten(0, 1), [*series, *self.system.quantities]
-        ).items():
-            series[name] = values.view(self.configurations.shape[:2]).numpy()
-        return replace(self, series=series)
+        taken, layout = [*self.series, *self.system.quantities], self.configurations.shape[:2]
+        measured = evaluate(observables, self.configurations.flatten(0, 1), taken)
+        series = {name: values.view(layout).numpy() for name, values in measured.items()}
+        return replace(self, series={**self.series, **series})
 
     def surface(
         self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)

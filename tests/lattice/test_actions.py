@@ -92,3 +92,8 @@ def test_float32_action_is_accurate_on_a_long_chain():
 def test_bad_couplings_are_refused(keys, cause):
     with pytest.raises(ValueError, match=cause):
         ff.Phi4(shape=(4, 4), **keys)
+
+
+def test_a_changed_copy_has_its_own_action():
+    copy = ff.Phi4Chain(sites=4).model_copy(update={"b": 0.5})
+    assert copy.action == ff.Phi4Chain(sites=4, b=0.5).action
