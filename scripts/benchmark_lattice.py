@@ -97,7 +97,7 @@ def main() -> None:
     measure("8x8", critical_lattice(8), 120, seed)
     ours = measure("14x14", critical_lattice(14), 120, seed)
     ess, rate = measure_normflows(critical_lattice(14), 120, seed)
-    print(f"| 14x14, normflows RealNVP | 120 s | {ess:.4f} | | {ess * rate:,.0f} | |")
+    print(f"| 14x14, normflows RealNVP | 120 s | {ess:.1g} | | {ess * rate:.2g} | |")
     print(f"\nEffective draws a second on 14x14, over normflows: {ours / (ess * rate):.0f} times")
 
 
