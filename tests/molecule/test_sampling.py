@@ -85,7 +85,7 @@ def test_four_beads_against_quadrature(sampler, four_beads):
 
 def test_dipeptide_from_file_to_answer(tmp_path):
     changes = [
-        "train.steps=300",
+        "train.steps=800",
         "sample={methods: neural_is, draws: 40000}",
         "trajectory.frames=400",
     ]
