@@ -1,4 +1,5 @@
 from .core.errors import InputError as InputError
+from .core.errors import Stopped as Stopped
 from .core.estimate import Estimate as Estimate
 from .core.flow import Flow as Flow
 from .core.system import System as System
@@ -11,9 +12,13 @@ from .lattice.chain import Phi4Chain as Phi4Chain
 from .lattice.periodic import Phi4 as Phi4
 from .molecule.system import Molecule as Molecule
 from .molecule.trajectory import write_trajectory as write_trajectory
-from .pipeline.config import load_config as load_config
+from .pipeline.loading import load_config as load_config
 from .pipeline.results import Results as Results
+from .pipeline.runner import resume as resume
 from .pipeline.runner import run as run
+from .pipeline.stored import StoredRun as StoredRun
+from .pipeline.stored import load_run as load_run
+from .report.page import write_report as write_report
 from .samplers.flow_mcmc import flow_mcmc as flow_mcmc
 from .samplers.local_mcmc import local_mcmc as local_mcmc
 from .samplers.neural_is import neural_is as neural_is

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from fieldflow.core.errors import InputError
+from fieldflow.core.errors import InputError, Stopped
+from fieldflow.pipeline.signals import listening
 
-BAD_INPUT, INCOMPLETE = 2, 3
+BAD_INPUT, INCOMPLETE, STOPPED = 2, 3, 75
 
 app = typer.Typer(
     help="Observables and free energies with error bars, from normalizing flows.",
@@ -24,6 +25,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key. May be repeated."),
 ]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Folder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new or empty run folder. By default, one under runs/."),
@@ -34,30 +36,52 @@ Folder = Annotated[
 def run(config: ConfigFile, out: Folder = None, overrides: Overrides = None) -> None:
     """Train a flow, sample, print the estimates and write a run folder.
 
-    Exits with 2 for bad input, and with 3 if a quantity has no estimate that passed its checks.
+    Exits with 2 for bad input, 3 if a quantity has no estimate that passed its checks, and 75 if
+    a signal or the time limit stopped it.
     """
-    from fieldflow.pipeline import runner
+    with _exit_statuses(), listening():
+        from fieldflow.pipeline import runner
 
-    with _reporting_bad_input():
-        results = runner.run(config, out, overrides or ())
-    if not results.complete:
-        raise typer.Exit(INCOMPLETE)
+        if not runner.run(config, out, overrides or ()).complete:
+            raise typer.Exit(INCOMPLETE)
+
+
+@app.command()
+def resume(folder: RunFolder, overrides: Overrides = None) -> None:
+    """Continue a stopped run, or extend a finished one with --set sample.draws=N."""
+    with _exit_statuses(), listening():
+        from fieldflow.pipeline import runner
+
+        if not runner.resume(folder, overrides or ()).complete:
+            raise typer.Exit(INCOMPLETE)
+
+
+@app.command()
+def report(folder: RunFolder) -> None:
+    """Write report.html in a run folder, also while the run is going."""
+    from fieldflow.report.page import write_report
+
+    with _exit_statuses():
+        typer.echo(f"Wrote {write_report(folder)}")
 
 
 @app.command()
 def check(config: ConfigFile, overrides: Overrides = None) -> None:
     """Validate a config and say what it describes, without training."""
-    from fieldflow.pipeline.config import load_config
+    from fieldflow.pipeline.loading import load_config
     from fieldflow.pipeline.tables import print_understood
 
-    with _reporting_bad_input():
+    with _exit_statuses():
         print_understood(load_config(config, overrides or ()))
 
 
 @contextmanager
-def _reporting_bad_input() -> Iterator[None]:
+def _exit_statuses() -> Iterator[None]:
     try:
         yield
     except InputError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(BAD_INPUT) from None
+    except Stopped as stop:
+        typer.echo(f"stopped: {stop}", err=True)
+        raise typer.Exit(STOPPED) from None

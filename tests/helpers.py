@@ -1,4 +1,7 @@
 import functools
+import json
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +9,10 @@ import torch
 from ruamel.yaml import YAML
 
 import fieldflow as ff
+from fieldflow.core.target import pullback
+from fieldflow.kernels.hmc import HMC
+from fieldflow.kernels.walkers import LocalMoves
+from fieldflow.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 
@@ -44,6 +51,14 @@ def random_flow(system, spread=0.2, seed=0):
     return flow
 
 
+def trainer_for(system, device="cpu", **options):
+    flow = random_flow(system, spread=0.02).to(device, torch.float32)
+    walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
+    preconditioner = system.preconditioner().to(walkers)
+    moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
+    return Trainer(system, flow, walkers, moves, seeded(), **options)
+
+
 def free_field(shape, m2, h=0.0):
     """Closed forms for the standard convention with lambda = 0."""
     momenta = np.meshgrid(*(2 * np.pi * np.arange(side) / side for side in shape))
@@ -55,3 +70,23 @@ def free_field(shape, m2, h=0.0):
         "magnetization_squared": 1 / (volume * m2) + (h / m2) ** 2,
         "action_density": 0.5 - h**2 / (2 * m2),
     }
+
+
+def started(arguments, file):
+    """A child process, once it has written a new version of that file."""
+    stamp = lambda: file.stat().st_mtime_ns if file.exists() else None  # noqa: E731
+    before, deadline = stamp(), time.monotonic() + 200
+    child = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    while stamp() in (before, None):
+        assert child.poll() is None, child.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return child
+
+
+def numbers(folder):
+    """results.json without its timings."""
+    text = (folder / "results.json").read_text()
+    return json.loads(
+        text, object_hook=lambda o: {k: v for k, v in o.items() if "seconds" not in k}
+    )

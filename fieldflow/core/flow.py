@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fieldflow.core.errors import InputError
+
 
 class Part(nn.Module):
     """A piece of a flow. `arguments` holds the JSON values that rebuild it from a file."""
@@ -96,6 +98,13 @@ class Flow(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def require_dim(self, dim: int) -> None:
+        if self.dim != dim:
+            raise InputError(
+                f"flow: it has {self.dim} dimensions and the system has {dim}. "
+                "Train a flow for this system"
+            )
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Map latent points to data, and return those with their log density."""

@@ -2,9 +2,19 @@
 
 from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, validate_call
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+    validate_call,
+)
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -13,12 +23,20 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
+def located(path: Path, info: ValidationInfo) -> Path:
+    """Paths are relative to the file that names them."""
+    return (Path((info.context or {}).get("folder", "")) / path.expanduser()).resolve()
+
+
+File = Annotated[Path, AfterValidator(located)]
+Name = Annotated[str, Field(pattern=r"^[^\W\d][\w'+-]*$")]
 Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Positive = Annotated[Real, Field(gt=0)]
 Count = Annotated[Whole, Field(ge=1)]
 NonNegative = Annotated[Whole, Field(ge=0)]
-Draws = Annotated[Whole, Field(ge=1, le=10**8)]
+MOST_DRAWS = 10**8
+Draws = Annotated[Whole, Field(ge=1, le=MOST_DRAWS)]
 ChainCount = Annotated[Whole, Field(ge=4, le=65_536)]
 BatchSize = Annotated[Whole, Field(ge=8, le=65_536)]
 Repeats = Annotated[Whole, Field(ge=1, le=1024)]
@@ -43,3 +61,12 @@ class Options(BaseModel):
         """Validate afresh: pydantic's copy would keep what was cached for the old values."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return self.model_validate(fields | dict(update or {}))
+
+
+class Section(Options):
+    """Options that a config may leave empty."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, content: Any) -> Any:
+        return {} if content is None else content

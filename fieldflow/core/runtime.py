@@ -1,24 +1,11 @@
-"""Devices, random streams, batch sizes and compilation."""
+"""Devices, random streams and batch sizes."""
 
-import os
-import shutil
 import zlib
-from collections.abc import Callable
-from typing import TypeVar, cast
 
 import numpy as np
 import torch
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.options import Compile
-
-Function = TypeVar("Function", bound=Callable)
-
-# Eager CPU seconds past which compiling a flow, about a minute on two cores, repays itself.
-REPAYS_COMPILING = 300.0
-# A rough cost of one coordinate in one pass through a flow. Deciding from a count of work, and
-# not from a clock, keeps runs with a step budget reproducible.
-SECONDS_PER_COORDINATE = 2e-7
 
 
 def resolve_device(name: str) -> torch.device:
@@ -46,15 +33,3 @@ def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Genera
 def batch_size(dim: int, device: torch.device) -> int:
     """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
     return max(8, 2 ** (17 if device.type == "cpu" else 23) // dim)
-
-
-def worth_compiling(choice: Compile, coordinates: float, seconds: float = 0.0) -> bool:
-    """Whether to compile for a job of that many coordinates through a flow, or of that duration."""
-    if choice != "auto":
-        return choice
-    long_enough = max(seconds, coordinates * SECONDS_PER_COORDINATE) >= REPAYS_COMPILING
-    return long_enough and shutil.which(os.environ.get("CXX", "g++")) is not None
-
-
-def compiled(function: Function, enabled: bool) -> Function:
-    return cast(Function, torch.compile(function, dynamic=False)) if enabled else function

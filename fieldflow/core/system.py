@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -107,6 +108,15 @@ class System(ABC):
     @property
     def training_style(self) -> TrainingStyle:
         return TrainingStyle()
+
+    @property
+    def traceable(self) -> bool:
+        """Whether `log_prob` is torch operations alone, and never waits for the device."""
+        return True
+
+    def input_files(self) -> list[Path]:
+        """The files that define the system. A run folder keeps copies."""
+        return []
 
     @abstractmethod
     def describe(self) -> dict[str, str]:

@@ -1,29 +1,45 @@
 """log Z by optimal bridge sampling (Bennett 1976; Meng and Wong 1996)."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from fieldflow.estimation.chunks import Chunk
+from fieldflow.estimation.moments import Bins
 from fieldflow.estimation.samples import MIN_ESS, Withheld
 
 
-def bridge(at_target: np.ndarray, at_flow: np.ndarray) -> tuple[float, np.ndarray]:
-    """Solve E_p[Z / (Z + w)] = E_q[w / (Z + w)], given log w at draws of p and of q.
+def bridge(chunks: Sequence[Chunk], bins: Bins) -> tuple[float, np.ndarray, float]:
+    """Solve E_p[Z / (Z + w)] = E_q[w / (Z + w)], from log w at draws of p and of q.
 
-    Also returns each pair's term in the linearised estimate. The error of their mean is that of
-    log Z, even where the target's draws were accepted from these very draws of the flow.
+    Also returns the bins of each pair's term in the linearised estimate, and the terms' variance.
+    The error of their mean is that of log Z, even where the target's draws were accepted from
+    these very draws of the flow.
     """
-    if not np.isfinite(at_target).all() or not np.isfinite(at_flow.max()):
+    extremes = np.array(
+        [[(w := c["log_weight"]).min(), w.max(), c["flow_log_weight"].max()] for c in chunks]
+    )
+    if not np.isfinite([*extremes[:, :2].flat, extremes[:, 2].max()]).all():
         raise Withheld("some weights are not finite numbers. Try precision float64")
 
-    def imbalance(log_z: float) -> float:
-        return expit(log_z - at_target).mean() - expit(at_flow - log_z).mean()
+    def sides(log_z: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for chunk in chunks:
+            yield expit(log_z - chunk["log_weight"]), expit(chunk["flow_log_weight"] - log_z)
 
-    margin = 1 + np.log(at_target.size)
-    low = min(at_target.min(), at_flow.max()) - margin
-    log_z = brentq(imbalance, low, max(at_target.max(), at_flow.max()) + margin, maxiter=500)
-    down, up = expit(log_z - at_target), expit(at_flow - log_z)
-    overlap = np.sum(down * (1 - down) + up * (1 - up))
-    if overlap < MIN_ESS / 2:
+    def imbalance(log_z: float) -> float:
+        return sum(down.sum() - up.sum() for down, up in sides(log_z))
+
+    draws = bins.chains * bins.length
+    margin = 1 + np.log(draws)
+    low = min(extremes[:, 0].min(), extremes[:, 2].max()) - margin
+    log_z = brentq(imbalance, low, extremes.max() + margin, xtol=1e-9, maxiter=500)
+    terms, slopes, squares = bins.means(
+        np.stack([up - down, down * (1 - down) + up * (1 - up), np.square(up - down)])
+        for down, up in sides(log_z)
+    )
+    slope = slopes.mean()
+    if slope * draws < MIN_ESS / 2:
         raise Withheld("the flow's draws barely overlap the chains. Train longer")
-    return log_z, (up - down) * (at_target.size / overlap)
+    return log_z, terms / slope, float(squares.mean() / slope**2)

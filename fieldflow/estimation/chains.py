@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from arviz_stats.base import array_stats
 
-from fieldflow.core.estimate import Estimate
 from fieldflow.estimation.bridge import bridge
+from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples, Withheld
 
 MAX_R_HAT = 1.05
@@ -16,57 +16,61 @@ MIN_LENGTH = 50
 RELAXATIONS_PER_CHAIN = 20
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Chains(Samples):
     """Chains that started in every mode, recorded after their warm-up."""
 
-    acceptance: float
-    """Of the flow's proposals in flow-MCMC, and otherwise of the local kernel."""
-    log_weight: np.ndarray | None = None
-    """log p - log q at each draw, if there was a flow."""
-    flow_log_weight: np.ndarray | None = None
-    """The same at one draw from the flow for each step. Bridging the two gives log Z."""
+    @cached_property
+    def acceptance(self) -> float:
+        """Of the flow's proposals in flow-MCMC, and otherwise of the local kernel."""
+        total = sum(chunk["acceptance"].sum(dtype=np.float64) for chunk in self.chunks)
+        return float(total) / self.draws
+
+    @property
+    def log_weight(self) -> np.ndarray | None:
+        """log p - log q at each draw, if there was a flow."""
+        return column(self.chunks, "log_weight") if "log_weight" in self.chunks[0] else None
 
     @cached_property
     def fault(self) -> str | None:
-        length = self.weights.shape[1]
-        if length < MIN_LENGTH:
+        if (length := self.bins.length) < MIN_LENGTH:
             return f"chains of {length} draws are too short to check. Take more draws"
-        names = self.system.state_names
-        held = {name: self.series[f"population.{name}"] for name in names}
-        held = {name: inside for name, inside in held.items() if inside.any()}
+        held = {name: share for name in self.system.state_names if (share := self._share(name))}
         advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
         # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
-        for name, inside in held.items():
-            share, moves = inside.mean(), np.count_nonzero(np.diff(inside))
+        for name, share in held.items():
+            moves = self._moves[name]
             if moves == 0 and share < 1:
                 between = " and ".join(held) if len(held) > 1 else f"{name} and the rest"
                 return f"no chain moved between {between}: each is stuck where it began. {advice}"
-            relaxation = 2 * inside.size * share * (1 - share) / max(moves, 1)
+            relaxation = 2 * self.draws * share * (1 - share) / max(moves, 1)
             if relaxation > length / RELAXATIONS_PER_CHAIN:
                 return (
                     f"the chains are stuck: they moved in or out of {name} {moves} times, too "
                     f"seldom to forget where they began. {advice}, or take more draws"
                 )
         # A slow mode that shows in one observable biases the others, where it may not show.
-        for name, values in self.series.items():
-            if not name.startswith("population.") and (fault := _disagreement(values, name)):
+        for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
+            if not name.startswith("population.") and (fault := _disagreement(terms, name)):
                 return fault
         return None
 
-    @cached_property
-    def weights(self) -> np.ndarray:
-        return np.broadcast_to(1.0, next(iter(self.series.values())).shape)
+    def weights_of(self, chunk: Chunk) -> np.ndarray:
+        return np.ones(chunk["acceptance"].shape)
 
     def state_ess(self, state: str) -> float:
         """The state's share of the ESS of its own indicator, or of the first observable if less."""
-        inside = self.series[f"population.{state}"]
-        if inside.shape[1] < MIN_LENGTH:
+        if self.bins.length < MIN_LENGTH:
             return 0.0
-        both = np.stack([inside, next(iter(self.series.values()))])
-        return float(inside.mean() * array_stats.ess(both, method="mean").min())
+        counts = [float(self.draws)]
+        for row in (0, *self.moments.rows([f"population.{state}"])):
+            terms = self.moments.terms[row]
+            if (spread := terms.std()) > 0:
+                ess = array_stats.ess(terms / spread, method="mean")
+                counts.append(float(ess * self.moments.covariance[row, row] / spread**2))
+        return self._share(state) * min(counts)
 
-    def _standard_error(self, terms: np.ndarray) -> float:
+    def standard_error(self, terms: np.ndarray) -> float:
         """The larger of the errors from autocorrelation and from the spread between chains.
 
         ArviZ takes autocorrelation about the mean of all chains, so stuck chains count against it.
@@ -86,26 +90,42 @@ class Chains(Samples):
             )
         return spread / math.sqrt(ess)
 
-    def _check_state(self, state: str) -> None:
-        super()._check_state(state)
-        moves = np.count_nonzero(np.diff(self.series[f"population.{state}"]))
-        if moves < 2 * MIN_VISITS:
+    def check_state(self, state: str) -> None:
+        super().check_state(state)
+        if (moves := self._moves[state]) < 2 * MIN_VISITS:
             raise Withheld(
                 f"the chains entered or left {state} {moves} times, and {2 * MIN_VISITS} are "
                 "needed. Take more draws, or use neural_is"
             )
 
-    def _log_z(self) -> Estimate:
-        if self.log_weight is None or self.flow_log_weight is None:
+    def log_z_terms(self) -> tuple[float, np.ndarray, float]:
+        if "log_weight" not in self.chunks[0]:
             raise Withheld("log Z needs a flow to bridge from. Use a sampler that has one")
-        log_z, terms = bridge(self.log_weight, self.flow_log_weight)
-        error = self._standard_error(terms)
-        return Estimate(log_z, error, float(terms.var()) / error**2 if error else self.draws)
+        log_z, terms, variance = bridge(self.chunks, self.bins)
+        error = self.standard_error(terms)
+        return log_z, terms, variance / error**2 if error else self.draws
+
+    def _share(self, state: str) -> float:
+        """Rounded to whole draws, so that none and all come out exactly."""
+        (row,) = self.moments.rows([f"population.{state}"])
+        return round(self.moments.means[row] * self.draws) / self.draws
+
+    @cached_property
+    def _moves(self) -> dict[str, int]:
+        """How often a chain entered or left each state."""
+        moves = dict.fromkeys(self.system.state_names, 0)
+        for state in moves:
+            last = np.zeros((self.bins.chains, 0), bool)
+            for chunk in self.chunks:
+                inside = np.concatenate([last, chunk[f"{SERIES}population.{state}"]], 1)
+                moves[state] += int(np.count_nonzero(np.diff(inside)))
+                last = inside[:, -1:]
+        return moves
 
 
-def _disagreement(values: np.ndarray, subject: str) -> str | None:
+def _disagreement(terms: np.ndarray, subject: str) -> str | None:
     with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = array_stats.rhat(values, method="split")
+        r_hat = array_stats.rhat(terms, method="split")
     if r_hat > MAX_R_HAT:
         return (
             f"the chains disagree on {subject} (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "

@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -13,11 +15,22 @@ from torch import Tensor
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Estimate
 from fieldflow.core.system import System
+from fieldflow.estimation.chunks import (
+    CONFIGURATIONS,
+    NOTES,
+    SERIES,
+    Chunk,
+    Series,
+    column,
+    kept_draws,
+)
+from fieldflow.estimation.moments import Bins, Moments, moments_of
+from fieldflow.estimation.observables import Observable, evaluate
 from fieldflow.estimation.surface import Surface, histogram_free_energy
 from fieldflow.estimation.weights import effective_count
 
-Observable = Callable[[Tensor], Tensor]
-"""A function of configurations, (batch, *shape) -> (batch,)."""
+if TYPE_CHECKING:
+    import xarray
 
 MIN_ESS = 100
 MIN_VISITS = 25
@@ -28,21 +41,50 @@ class Withheld(Exception):
     """A check failed. The message gives the reason and what to try."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Samples(ABC):
-    """What a sampler recorded. Every array has the axes (chain, draw)."""
+    """What a sampler recorded, in memory or in a run folder. Arrays have the axes (chain, draw)."""
 
     system: System
-    series: Mapping[str, np.ndarray]
-    """Each observable at each draw. `population.STATE` is that state's indicator."""
-    configurations: Tensor | None
-    rounding: float
-    """The relative precision of the arithmetic that made the draws."""
-    seconds: float
+    chunks: Sequence[Chunk]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.draws:,} draws of {', '.join(self.series)}>"
+
+    @cached_property
+    def series(self) -> Series:
+        """Each observable at each draw. `population.STATE` is that state's indicator."""
+        return Series(self.chunks)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weight of each draw, with a mean of one."""
+        return np.concatenate([self.weights_of(chunk) for chunk in self.chunks], 1)
 
     @property
     def draws(self) -> int:
-        return next(iter(self.series.values())).size
+        return self.bins.chains * self.bins.length
+
+    @property
+    def seconds(self) -> float:
+        return float(self._note("seconds"))
+
+    @property
+    def configurations(self) -> Tensor | None:
+        """Those of the draws in `kept`, (chain, draw, *shape)."""
+        chunks = [chunk for chunk in self.chunks if CONFIGURATIONS in chunk]
+        return torch.from_numpy(column(chunks, CONFIGURATIONS)) if chunks else None
+
+    @property
+    def kept(self) -> Self:
+        """These samples, thinned to the draws whose configurations were kept."""
+        chunks = [kept_draws(chunk) for chunk in self.chunks if CONFIGURATIONS in chunk]
+        if not chunks:
+            raise InputError(
+                "no configurations were kept. Sample with keep_configurations=True, or with "
+                "sample.configurations in a config"
+            )
+        return replace(self, chunks=chunks)
 
     def estimate(self, name: str) -> Estimate:
         """One of `system.quantities`, or the mean of a recorded observable."""
@@ -66,54 +108,74 @@ class Samples(ABC):
     def delta_f(self, state: str, reference: str | None = None) -> Estimate:
         """F(state) - F(reference) in kT. The reference is the first state unless named."""
         names = self.system.state_names
-        states = (state, names[0] if reference is None else reference)
+        states = (state, next(iter(names), state) if reference is None else reference)
         for name in states:
             if name not in names:
-                raise InputError(f"there is no state {name!r}. The states are {', '.join(names)}")
+                known = ", ".join(names) or "none"
+                raise InputError(f"there is no state {name!r}. The states are {known}")
         return self.derive(lambda p, q: math.log(q / p), *(f"population.{s}" for s in states))
 
     def measure(self, **observables: Observable) -> Self:
-        """These samples with more observables, measured on the kept configurations."""
-        if self.configurations is None:
-            raise InputError(
-                "no configurations were kept. Sample with keep_configurations=True, "
-                "or give the sampler observables={name: function}"
-            )
-        taken, layout = [*self.series, *self.system.quantities], self.configurations.shape[:2]
-        measured = evaluate(observables, self.configurations.flatten(0, 1), taken)
-        series = {name: values.view(layout).numpy() for name, values in measured.items()}
-        return replace(self, series={**self.series, **series})
+        """The `kept` samples with more observables, measured on their configurations."""
+        taken, chunks = [*self.series, *self.system.quantities], []
+        for chunk in self.kept.chunks:
+            configurations = torch.from_numpy(chunk[CONFIGURATIONS])
+            measured = evaluate(observables, configurations.flatten(0, 1), taken)
+            layout = configurations.shape[:2]
+            series = {SERIES + name: row.view(layout).numpy() for name, row in measured.items()}
+            chunks.append({**chunk, **series})
+        return replace(self, chunks=chunks)
 
     def surface(
         self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)
     ) -> Surface:
         """The free energy along some observables. It is NaN if the samples failed their checks."""
         self._require_recorded(observables)
-        weights = np.zeros_like(self.weights) if self.fault else self.weights
-        with np.errstate(invalid="ignore"):
-            return histogram_free_energy(
-                [self.series[n] for n in observables], weights, bins, limits
-            )
+        pieces = (
+            ([chunk[SERIES + name] for name in observables], self.weights_of(chunk))
+            for chunk in (() if self.fault else self.chunks)
+        )
+        edges = [np.linspace(*limits, bins + 1)] * len(observables)
+        return histogram_free_energy(pieces, self.bins, edges)
+
+    def resampled(self, count: int) -> np.ndarray:
+        """Flat indices of that many draws that all count alike, by systematic resampling.
+
+        The draws are in random order, so the offset need not be random.
+        """
+        cumulative = np.cumsum(self.weights)
+        return np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
+
+    def to_xarray(self) -> "xarray.DataTree":
+        """In the form that ArviZ reads."""
+        from fieldflow.estimation.export import to_xarray
+
+        return to_xarray(self)
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        self.to_xarray().to_netcdf(path, engine="h5netcdf")
 
     @property
     @abstractmethod
     def fault(self) -> str | None:
         """Why every estimate is withheld, if it is."""
 
-    @property
-    @abstractmethod
-    def weights(self) -> np.ndarray:
-        """The weight of each draw, with a mean of one."""
-
     @abstractmethod
     def state_ess(self, state: str) -> float:
         """The effective number of draws in a state."""
 
     @abstractmethod
-    def _standard_error(self, terms: np.ndarray) -> float:
-        """The error of the terms' mean, or Withheld if it cannot be trusted."""
+    def weights_of(self, chunk: Chunk) -> np.ndarray: ...
 
-    def _check_state(self, state: str) -> None:
+    @abstractmethod
+    def standard_error(self, terms: np.ndarray) -> float:
+        """The error of the mean of these bins, or Withheld if it cannot be trusted."""
+
+    @abstractmethod
+    def log_z_terms(self) -> tuple[float, np.ndarray, float]:
+        """log Z, bins whose mean has its error, and its effective sample size."""
+
+    def check_state(self, state: str) -> None:
         """Raise Withheld for a fault that spoils one state's population."""
         if (visits := self.state_ess(state)) < MIN_VISITS:
             raise Withheld(
@@ -121,12 +183,33 @@ class Samples(ABC):
                 "needed. Take more draws. If it is a rare well, neural_is reaches it best"
             )
 
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        """Terms whose plain mean estimates the expectation of these values."""
-        return self.weights * np.where(self.weights > 0, values, 0.0)
+    @property
+    def population(self) -> int:
+        """How many consecutive draws were made together."""
+        return 1
 
-    @abstractmethod
-    def _log_z(self) -> Estimate: ...
+    @cached_property
+    def bins(self) -> Bins:
+        shapes = [chunk[SERIES + self.series.names[0]].shape for chunk in self.chunks]
+        return Bins.of(shapes[0][0], sum(length for _, length in shapes), self.population)
+
+    @cached_property
+    def moments(self) -> Moments:
+        pieces = (
+            (
+                np.stack([chunk[SERIES + n] for n in self.series], dtype=float),
+                self.weights_of(chunk),
+            )
+            for chunk in self.chunks
+        )
+        return moments_of(self.series.names, pieces, self.bins)
+
+    def _note(self, name: str) -> np.ndarray:
+        return self.chunks[-1][NOTES + name]
+
+    def _log_z(self) -> Estimate:
+        value, terms, ess = self.log_z_terms()
+        return Estimate(value, self.standard_error(terms), ess)
 
     def _require_recorded(self, observables: tuple[str, ...]) -> None:
         for name in observables:
@@ -144,53 +227,30 @@ class Samples(ABC):
         except Withheld as fault:
             return Estimate.withheld(str(fault))
         assert estimate.value is not None and estimate.error is not None
-        rounding = self.rounding * (abs(estimate.value) + terms)
+        rounding = float(self._note("rounding")) * (abs(estimate.value) + terms)
         return replace(estimate, error=math.hypot(estimate.error, rounding))
 
     def _propagate(self, function: Callable[..., float], observables: tuple[str, ...]) -> Estimate:
         """The delta method: the error of f is that of the mean of its linearisation."""
-        series = [self._usable(name) for name in observables]
-        means = np.array([self._weighted(values).mean() for values in series])
-        centred = [values - mean for values, mean in zip(series, means, strict=True)]
-        spreads = np.array([self._weighted(values).std() for values in centred])
-        value, slopes = _linearise(function, means, spreads / math.sqrt(self.draws))
-        linear = sum(slope * values for slope, values in zip(slopes, centred, strict=True))
-        terms = self._weighted(np.asarray(linear))
+        moments, rows = self.moments, self.moments.rows(observables)
+        for name, mean in zip(observables, moments.means[rows], strict=True):
+            if name.startswith("population."):
+                self.check_state(name.removeprefix("population."))
+            if not np.isfinite(mean):
+                raise Withheld(f"{name} is not finite at some draws")
+        series = moments.terms[rows]
+        errors = series.std((1, 2)) / math.sqrt(series[0].size)
+        value, slopes = _linearise(function, moments.means[rows], errors)
+        terms = np.tensordot(slopes, series, 1)
         if not terms.any():
             raise Withheld("it did not vary over the draws, so its error is unknown")
-        error = self._standard_error(terms)
+        error = self.standard_error(terms)
         if effective_count(np.square(terms / error)) < MIN_DRAWS_BEHIND_ERROR:
             raise Withheld("a handful of draws set its error bar. Take more draws, or train longer")
-        ess = self._weighted(np.square(linear / error)).mean()
-        return Estimate(value, error, float(ess))
-
-    def _usable(self, name: str) -> np.ndarray:
-        if name.startswith("population."):
-            self._check_state(name.removeprefix("population."))
-        values = self.series[name].astype(np.float64, copy=False)
-        if not np.isfinite(self._weighted(values)).all():
-            raise Withheld(f"{name} is not finite at some draws")
-        return values
-
-
-def evaluate(
-    observables: Mapping[str, Observable], configurations: Tensor, taken: Container[str]
-) -> dict[str, Tensor]:
-    """Users' observables on a batch of configurations, under names that are not `taken`."""
-    measured = {}
-    for name, function in observables.items():
-        if name in taken:
-            raise InputError(f"the observable name {name!r} is taken. Choose another")
-        # A copy, so that a function that works in place cannot change the chains.
-        values = torch.as_tensor(function(configurations.clone()))
-        if values.shape != configurations.shape[:1] or values.is_complex():
-            raise InputError(
-                f"the observable {name!r} gave {values.dtype} of shape {tuple(values.shape)} for "
-                f"configurations of shape {tuple(configurations.shape)}. "
-                "It must give one real number for each configuration"
-            )
-        measured[name] = values.detach().to(torch.float64, copy=True)
-    return measured
+        scaled = slopes / error
+        return Estimate(
+            value, error, float(scaled @ moments.covariance[np.ix_(rows, rows)] @ scaled)
+        )
 
 
 def _linearise(

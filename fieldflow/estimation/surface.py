@@ -1,9 +1,11 @@
 """Free-energy profiles and surfaces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from fieldflow.estimation.moments import Bins
 
 GROUPS = 64
 MIN_COUNT = 25
@@ -17,20 +19,30 @@ class Surface(NamedTuple):
     error: np.ndarray
 
 
+@np.errstate(invalid="ignore")
 def histogram_free_energy(
-    series: Sequence[np.ndarray], weights: np.ndarray, bins: int, limits: tuple[float, float]
+    pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray]],
+    layout: Bins,
+    edges: Sequence[np.ndarray],
 ) -> Surface:
-    """Errors come from the spread between chains, or between groups of one chain's draws."""
-    chains, length = weights.shape
-    groups = chains if chains > 1 else GROUPS
-    group = np.repeat(np.arange(chains), length) if chains > 1 else np.arange(length) % GROUPS
-    columns = [group, *(values.ravel() for values in series)]
-    edges = [np.arange(groups + 1), *[np.linspace(*limits, bins + 1)] * len(series)]
-    sums = np.histogramdd(columns, edges, weights=weights.ravel())[0]
-    totals = np.bincount(group, weights.ravel(), groups).reshape(-1, *[1] * len(series))
+    """From pieces of series with their weights. Errors come from the spread between groups.
+
+    A group is a few whole chains, or every 64th bin of a single one.
+    """
+    groups = min(GROUPS, layout.chains) if layout.chains > 1 else GROUPS
+    sums = np.zeros([groups, *(len(edge) - 1 for edge in edges)])
+    totals, done = np.zeros(groups), 0
+    for series, weights in pieces:
+        chain, draw = np.indices(weights.shape).reshape(2, -1)
+        group = (chain if layout.chains > 1 else (done + draw) // layout.size) % groups
+        columns = [group, *(values.ravel() for values in series)]
+        sums += np.histogramdd(columns, [np.arange(groups + 1), *edges], weights=weights.ravel())[0]
+        totals += np.bincount(group, weights.ravel(), groups)
+        done += weights.shape[1]
     share = sums.sum(0) / totals.sum()
-    spread = (sums - share * totals).std(0, ddof=1) * np.sqrt(groups) / totals.sum()
+    residuals = sums - np.multiply.outer(totals, share)
+    spread = residuals.std(0, ddof=1) * np.sqrt(groups) / totals.sum()
     share[~(share > np.sqrt(MIN_COUNT) * spread)] = np.nan
     value = -np.log(share)
     value -= np.nanmin(value, initial=np.inf)
-    return Surface([(edge[1:] + edge[:-1]) / 2 for edge in edges[1:]], value, spread / share)
+    return Surface([(edge[1:] + edge[:-1]) / 2 for edge in edges], value, spread / share)

@@ -1,95 +1,101 @@
 """Estimates from independent draws with importance weights."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fieldflow.core.estimate import Estimate
+from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld
-from fieldflow.estimation.weights import (
-    effective_fraction,
-    pareto_k,
-    relative_weights,
-)
-
-MAX_PARETO_K = 0.7
-MAX_UNCOVERED = 0.02
+from fieldflow.estimation.weights import Weights
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class WeightedDraws(Samples):
-    """Draws from a flow, as one chain, with self-normalised weights."""
+    """Draws as one chain, with self-normalised weights.
 
-    log_weight: np.ndarray
-    walker_log_weight: np.ndarray
-    """The weights of walkers that came to rest in every mode without the flow's help."""
-    walker_states: np.ndarray
+    Annealed draws are independent only from one population to the next, so the errors and the
+    checks treat each population as one draw.
+    """
+
+    @property
+    def log_weight(self) -> np.ndarray:
+        return column(self.chunks, "log_weight")
 
     @property
     def ess(self) -> float:
         """The effective fraction of the draws."""
-        return effective_fraction(self.log_weight)
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        weights = relative_weights(self.log_weight)
-        return weights / weights.mean()
+        return self._overall.effective / self._overall.count
 
     @cached_property
     def fault(self) -> str | None:
-        if not np.isfinite(self.log_weight.max()):
+        if not math.isfinite(self._overall.log_sum):
             return "some weights are not finite numbers. Try precision float64"
-        if (effective := self.ess * self.draws) < MIN_ESS:
+        if (effective := self._overall.effective) < MIN_ESS:
+            units = "draws" if self.population == 1 else "populations"
             return (
-                f"the weights leave {effective:.0f} effective draws, and {MIN_ESS} are needed. "
+                f"the weights leave {effective:.0f} effective {units}, and {MIN_ESS} are needed. "
                 "Train longer, or take more draws"
             )
-        return _tail_fault(self.log_weight, self.walker_log_weight)
+        return self._tail_fault(self._overall, self._note("walker_log_weight"))
+
+    @cached_property
+    def population(self) -> int:
+        return int(self._note("population"))
 
     def state_ess(self, state: str) -> float:
-        log_weight = self.log_weight[self.series[f"population.{state}"]]
-        return effective_fraction(log_weight) * log_weight.size
+        return self._by_state[state].effective
 
-    def _standard_error(self, terms: np.ndarray) -> float:
-        return float(terms.std(ddof=1)) / math.sqrt(self.draws)
+    def weights_of(self, chunk: Chunk) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.exp(chunk["log_weight"] - self._overall.log_mean)
 
-    def _check_state(self, state: str) -> None:
+    def standard_error(self, terms: np.ndarray) -> float:
+        return float(terms.std(ddof=1)) / math.sqrt(terms.size)
+
+    def check_state(self, state: str) -> None:
         """A rare state's weights are all small, so its own tail needs a look of its own."""
-        super()._check_state(state)
-        log_weight = self.log_weight[self.series[f"population.{state}"]]
-        walkers = self.walker_states[:, self.system.state_names.index(state)]
-        if fault := _tail_fault(log_weight, self.walker_log_weight[walkers]):
+        super().check_state(state)
+        inside = self._note("walker_states")[:, self.system.state_names.index(state)]
+        walkers = self._note("walker_log_weight")[inside]
+        if fault := self._tail_fault(self._by_state[state], walkers):
             raise Withheld(f"within the state {state}, {fault}")
 
-    def _log_z(self) -> Estimate:
-        error = self._standard_error(self.weights)
-        return Estimate(_log_mean(self.log_weight), error, self.ess * self.draws)
+    def log_z_terms(self) -> tuple[float, np.ndarray, float]:
+        terms = self.bins.means(self.weights_of(chunk) - 1 for chunk in self.chunks)
+        return self._overall.log_mean, terms, self._overall.effective
 
+    @cached_property
+    def _overall(self) -> Weights:
+        return Weights.of(self._log_weights(None), self.draws)
 
-def _log_mean(log_weight: np.ndarray) -> float:
-    return float(log_weight.max() + np.log(relative_weights(log_weight).mean()))
+    @cached_property
+    def _by_state(self) -> dict[str, Weights]:
+        states = self.system.state_names
+        return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
 
+    def _log_weights(self, state: str | None) -> Iterator[np.ndarray]:
+        """Of each population that has draws in the state: their sum over the population's size."""
+        for chunk in self.chunks:
+            log_weight = chunk["log_weight"].reshape(-1, self.population)
+            if state is not None:
+                inside = chunk[f"{SERIES}population.{state}"].reshape(log_weight.shape)
+                log_weight = np.where(inside, log_weight, -np.inf)[inside.any(1)]
+            with np.errstate(invalid="ignore"):
+                yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
 
-def _tail_fault(log_weight: np.ndarray, walker_log_weight: np.ndarray) -> str | None:
-    """Whether the walkers, or the weights' own tail, point to large weights that were not drawn."""
-    log_mean, draws = _log_mean(log_weight), log_weight.size
-    largest = math.exp(log_weight.max() - log_mean)
-    # A draw with weight sqrt(n) moves a mean by as much as all the others' noise. Unseen weights
-    # far below that are harmless, and the tail's shape then says nothing.
-    telling = math.sqrt(draws)
-    uncovered = ~(walker_log_weight <= log_mean + math.log(max(largest, telling)))
-    if uncovered.sum() > MAX_UNCOVERED * uncovered.size:
-        return (
-            f"the flow does not cover {uncovered.mean():.0%} of the walkers, so it has lost a "
-            "mode or a tail. Train longer"
-        )
-    if largest > max(2, telling / 10):
-        limit = min(MAX_PARETO_K, 1 - 1 / math.log10(draws))
-        if not (shape := pareto_k(log_weight)) <= limit:
+    def _tail_fault(self, weights: Weights, walker_log_weight: np.ndarray) -> str | None:
+        """Whether the walkers, or the weights' own tail, point to large weights not yet drawn.
+
+        The walkers came to rest in every mode without the flow's help.
+        """
+        if share := weights.uncovered(walker_log_weight - math.log(self.population)):
             return (
-                f"the weights are heavy-tailed (Pareto k = {shape:.2f}, above {limit:.2f}). "
-                "Train longer, or use flow_mcmc"
+                f"the flow does not cover {share:.0%} of the walkers, so it has lost a mode or a "
+                "tail. Train longer"
             )
-    return None
+        if fault := weights.heavy_tail():
+            return f"{fault}. Train longer, or use flow_mcmc"
+        return None

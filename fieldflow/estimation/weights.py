@@ -1,33 +1,90 @@
 """Diagnostics of importance weights. No weight is ever clipped or dropped."""
 
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import numpy as np
 
+MAX_PARETO_K = 0.7
+MAX_UNCOVERED = 0.02
 
-def relative_weights(log_weight: np.ndarray) -> np.ndarray:
-    """The weights, with the largest scaled to one."""
-    return np.exp(log_weight - log_weight.max())
+
+@dataclass(frozen=True)
+class Weights:
+    """What the checks need to know of a set of weights, as logarithms."""
+
+    count: int
+    log_sum: float
+    log_sum_of_squares: float
+    largest: np.ndarray
+    """The largest few, unsorted."""
+
+    @classmethod
+    @np.errstate(invalid="ignore")
+    def of(cls, pieces: Iterable[np.ndarray], most: int = 0) -> "Weights":
+        """From pieces of log weights, keeping the tail for at most that many in all."""
+        count, sums, largest = 0, np.full(2, -np.inf), np.empty(0)
+        keep = max(1, 5 * _tail_length(most))
+        for piece in pieces:
+            count += piece.size
+            if (top := piece.max(initial=-np.inf)) != -np.inf:
+                relative = np.exp(piece - top)
+                logs = np.log([relative.sum(), np.square(relative).sum()]) + [top, 2 * top]  # noqa: RUF005
+                sums = np.logaddexp(sums, logs)
+            largest = np.concatenate([largest, piece.ravel()])
+            if len(largest) > keep:
+                largest = np.partition(largest, -keep)[-keep:]
+        return cls(count, float(sums[0]), float(sums[1]), largest)
+
+    @property
+    def log_mean(self) -> float:
+        return self.log_sum - math.log(self.count)
+
+    @property
+    def effective(self) -> float:
+        """(sum w)^2 / sum w^2. It is zero if a weight is not a number.
+
+        >>> round(Weights.of([np.array([0.0, 0.0, -np.inf])]).effective, 9)
+        2.0
+        """
+        if not math.isfinite(self.log_sum):
+            return 0.0
+        return math.exp(2 * self.log_sum - self.log_sum_of_squares)
+
+    def pareto_k(self) -> float:
+        """The shape of the upper tail: moments of order 1 / k and above do not exist."""
+        from arviz_stats.base import array_stats  # slow to import, and seldom needed
+
+        top = np.sort(self.largest)[-5 * _tail_length(self.count) :]
+        # With so small an efficiency, ArviZ fits the top fifth of what it is given.
+        return float(array_stats.pareto_khat(np.exp(top - top[-1])[None], r_eff=1e-9, tail="right"))
+
+    def uncovered(self, walker_log_weight: np.ndarray) -> float:
+        """The share of walkers whose weight is beyond all those drawn and would matter, or zero.
+
+        A draw with weight sqrt(n) moves a mean by as much as all the others' noise.
+        """
+        limit = max(self.largest.max(), self.log_mean + math.log(self.count) / 2)
+        beyond = ~(walker_log_weight <= limit)
+        return float(beyond.mean()) if beyond.sum() > MAX_UNCOVERED * beyond.size else 0.0
+
+    def heavy_tail(self) -> str | None:
+        """Weights far below sqrt(n) are harmless, and the tail's shape then says nothing."""
+        if math.exp(self.largest.max() - self.log_mean) <= max(2, math.sqrt(self.count) / 10):
+            return None
+        limit = min(MAX_PARETO_K, 1 - 1 / math.log10(self.count))
+        if (shape := self.pareto_k()) <= limit:
+            return None
+        return f"the weights are heavy-tailed (Pareto k = {shape:.2f}, above {limit:.2f})"
+
+
+def _tail_length(count: int) -> int:
+    """As in Pareto-smoothed importance sampling (Vehtari et al. 2024)."""
+    return min(count // 5, int(3 * math.sqrt(count)))
 
 
 def effective_count(weights: np.ndarray) -> float:
     """(sum w)^2 / sum w^2: how many equal terms would give a sum as steady."""
     total = weights.sum()
     return float(1 / np.square(weights / total).sum()) if total > 0 else 0.0
-
-
-def effective_fraction(log_weight: np.ndarray) -> float:
-    """The ESS of a flow, (sum w)^2 / (n sum w^2). It is zero if a weight is not a number.
-
-    >>> effective_fraction(np.array([0.0, 0.0, -np.inf, -np.inf]))
-    0.5
-    """
-    if not np.isfinite(log_weight.max(initial=-np.inf)):
-        return 0.0
-    return effective_count(relative_weights(log_weight)) / log_weight.size
-
-
-def pareto_k(log_weight: np.ndarray) -> float:
-    """The shape of the weights' upper tail: moments of order 1 / k and above do not exist."""
-    from arviz_stats.base import array_stats  # slow to import, and seldom needed
-
-    weights = relative_weights(log_weight).reshape(1, -1)
-    return float(array_stats.pareto_khat(weights, r_eff=1.0, tail="right"))

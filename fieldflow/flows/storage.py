@@ -3,11 +3,12 @@
 import json
 from dataclasses import asdict
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
@@ -52,7 +53,7 @@ def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
         "record": asdict(flow.record) if flow.record else None,
     }
     tensors = {name: tensor.contiguous() for name, tensor in flow.state_dict().items()}
-    save_file(tensors, path, metadata={"fieldflow": json.dumps(header)})
+    Path(path).write_bytes(save(tensors, metadata={"fieldflow": json.dumps(header)}))
 
 
 def load_flow(path: str | PathLike[str], device: str = "cpu") -> Flow:

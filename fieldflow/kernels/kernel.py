@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -37,6 +37,7 @@ class Kernel(ABC):
     target: Target
     step_size: Tensor | float = 0.1
 
+    saved: ClassVar = ("step_size",)
     ideal_acceptance: ClassVar[float]
     largest_step: ClassVar[float] = math.inf
 
@@ -46,6 +47,14 @@ class Kernel(ABC):
     @abstractmethod
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         """The next state, and each chain's probability of acceptance."""
+
+    def adapted(self, acceptance: Tensor, fraction: float) -> Self:
+        """With a step nearer the ideal, after that fraction of the warm-up.
+
+        This is Robbins-Monro on the step's logarithm. Many chains make each reading precise.
+        """
+        factor = torch.exp(1.5 * 0.1**fraction * (acceptance.mean() - self.ideal_acceptance))
+        return replace(self, step_size=(self.step_size * factor).clamp(max=self.largest_step))
 
     def jittered_step(self, state: State, generator: torch.Generator) -> Tensor:
         """A step for each chain, (chains, 1). Its spread frees chains from stiff regions."""

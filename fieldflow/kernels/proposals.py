@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
-from fieldflow.core.runtime import batch_size, compiled
+from fieldflow.core.runtime import batch_size
+from fieldflow.core.speedups import EAGER, Speedups
 from fieldflow.core.target import Target
 from fieldflow.kernels.independence import Weighted
 
@@ -14,11 +15,11 @@ from fieldflow.kernels.independence import Weighted
 class Proposals:
     """Draws and weighs in batches of the size that suits the device, with no gradients."""
 
-    def __init__(self, target: Target, flow: Flow, compile: bool = False) -> None:
+    def __init__(self, target: Target, flow: Flow, speedups: Speedups = EAGER) -> None:
         self.target, self.flow = target, flow
         self.batch = batch_size(flow.dim, flow.device)
-        self._push = compiled(self._push_eagerly, compile)
-        self._log_q = compiled(flow.log_prob, compile)
+        self._push = speedups.function(self._push_eagerly)
+        self._log_q = speedups.function(flow.log_prob)
 
     def _push_eagerly(self, latent: Tensor) -> Weighted:
         points, log_q = self.flow(latent)

@@ -1,10 +1,7 @@
 """Choosing a kernel, and adapting its step size before any estimate is collected."""
 
-from dataclasses import replace
-
 import torch
 
-from fieldflow.core.errors import InputError
 from fieldflow.core.options import KernelName
 from fieldflow.core.target import Target
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
@@ -21,25 +18,16 @@ KERNELS: dict[KernelName, type[Kernel]] = {
 
 
 def make_kernel(name: KernelName, target: Target, leapfrog_steps: int | None = None) -> Kernel:
-    if leapfrog_steps is None:
-        return KERNELS[name](target)
-    if name != "hmc":
-        raise InputError(f"leapfrog_steps belongs to the kernel hmc, not to {name}")
-    return HMC(target, leapfrog_steps=leapfrog_steps)
+    if name == "hmc" and leapfrog_steps:
+        return HMC(target, leapfrog_steps=leapfrog_steps)
+    return KERNELS[name](target)
 
 
 def warm_up(
     kernel: Kernel, state: State, steps: int, generator: torch.Generator
 ) -> tuple[Kernel, State]:
-    """Run the chains while the step size nears its ideal acceptance. Returns a frozen kernel.
-
-    This is Robbins-Monro on the step's logarithm. Many chains make each reading precise.
-    """
+    """Run the chains while the step size nears its ideal acceptance. Returns a frozen kernel."""
     for step in range(steps):
         state, acceptance = kernel.step(state, generator)
-        gain = 1.5 * 0.1 ** (step / steps)
-        factor = torch.exp(gain * (acceptance.mean() - kernel.ideal_acceptance))
-        kernel = replace(
-            kernel, step_size=(kernel.step_size * factor).clamp(max=kernel.largest_step)
-        )
+        kernel = kernel.adapted(acceptance, step / steps)
     return kernel, state

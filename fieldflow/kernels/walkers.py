@@ -1,6 +1,7 @@
 """Local moves on a system's own points, made in its preconditioned coordinates."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ class LocalMoves:
 
     kernel: Kernel
     preconditioner: Bijection
+
+    saved: ClassVar = ("kernel",)
 
     @torch.no_grad()
     def move(self, points: Tensor, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -21,8 +21,8 @@ from pydantic import (
 from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
-from fieldflow.core.options import OneOrMore, Options, Positive, Real
-from fieldflow.core.runtime import compiled
+from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
+from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
 from fieldflow.flows.normal import TwoSidedNormal
@@ -31,6 +31,7 @@ from fieldflow.flows.vibrations import Vibrations, Whitening
 from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
+from fieldflow.molecule.includes import with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.scope import Model
@@ -42,18 +43,11 @@ SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
 
-def _located(path: Path, info: ValidationInfo) -> Path:
-    """Paths are relative to the file that names them."""
-    return (Path((info.context or {}).get("folder", "")) / path.expanduser()).resolve()
-
-
 def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
-    path = _located(Path(name), info)
+    path = located(Path(name), info)
     return str(path if path.is_file() else name)
 
 
-File = Annotated[Path, AfterValidator(_located)]
-Name = Annotated[str, Field(pattern=r"^[^\W\d][\w'+-]*$")]
 Solvent = Annotated[
     Literal["vacuum", "hct", "obc1", "obc2", "gbn2"],
     BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
@@ -270,6 +264,15 @@ class Molecule(Options, System):
             (n,) for n in torsions if n in used or not pairs or n[:3] in ("phi", "psi", "chi")
         ]
         return (*singles, *(pair for pair in pairs if pair[1] in torsions))
+
+    @property
+    def traceable(self) -> bool:
+        return not self.mechanics.energy.bridged
+
+    def input_files(self) -> list[Path]:
+        local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
+        named = [self.structure, self.topology, *self.parameters, *local]
+        return with_includes(path for path in named if path)
 
     def describe(self) -> dict[str, str]:
         states = "; ".join(

@@ -22,8 +22,8 @@ def write_trajectory(
     weights go to NAME.weights.txt. NAME.topology.pdb holds the atoms for a viewer.
     """
     path, molecule = Path(path), samples.system
-    if not isinstance(molecule, Molecule) or samples.configurations is None:
-        raise InputError("a trajectory needs a molecule, sampled with keep_configurations=True")
+    if not isinstance(molecule, Molecule):
+        raise InputError("only molecules have a trajectory")
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path}: should end in one of {', '.join(FORMATS)}")
     if samples.fault:
@@ -36,14 +36,13 @@ def write_trajectory(
         if file.exists():
             raise InputError(f"{file}: already exists. Choose another name")
 
-    weights = samples.weights.ravel()
-    frames = min(frames, len(weights))
-    # Systematic resampling. The draws are in random order, so its offset need not be random.
-    cumulative = np.cumsum(weights if resample else np.ones_like(weights))
-    chosen = np.searchsorted(cumulative, (np.arange(frames) + 0.5) / frames * cumulative[-1])
+    kept = samples.kept
+    frames, weights, positions = min(frames, kept.draws), kept.weights.ravel(), kept.configurations
+    assert positions is not None
+    chosen = kept.resampled(frames) if resample else np.arange(frames) * kept.draws // frames
     topology = mdtraj.Topology.from_openmm(molecule.model.topology)
     given = mdtraj.Trajectory(molecule.model.positions, topology)
-    trajectory = mdtraj.Trajectory(samples.configurations.flatten(0, 1)[chosen].numpy(), topology)
+    trajectory = mdtraj.Trajectory(positions.flatten(0, 1)[chosen].numpy(), topology)
     trajectory.superpose(given)
     getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
     given.save_pdb(str(topology_file))

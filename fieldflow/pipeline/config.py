@@ -1,89 +1,54 @@
 """The config file's schema."""
 
-from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
-from pkgutil import resolve_name
+import math
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, InstanceOf, model_validator
+from pydantic import Field, InstanceOf, WrapValidator, model_validator
 
-from fieldflow.core.errors import InputError
+from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
-    BatchSize,
-    Candidates,
-    ChainCount,
+    MOST_DRAWS,
     Compile,
     Count,
     Device,
     Draws,
-    KernelName,
-    MoveName,
+    File,
     NonNegative,
     OneOrMore,
     Options,
     Positive,
     Precision,
     Real,
-    Repeats,
+    Section,
 )
 from fieldflow.core.system import System
-from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
-from fieldflow.samplers.recorder import require_room
-
-# Imported on demand, so that a lattice run loads neither OpenMM nor MDTraj.
-KINDS = {
-    "phi4_chain": "fieldflow.lattice.chain:Phi4Chain",
-    "phi4": "fieldflow.lattice.periodic:Phi4",
-    "molecule": "fieldflow.molecule.system:Molecule",
-}
+from fieldflow.flows.storage import load_flow
+from fieldflow.samplers.flow_mcmc import FlowMcmcOptions
+from fieldflow.samplers.markov import ChainOptions
+from fieldflow.samplers.neutra_mcmc import NeutraOptions
+from fieldflow.training.loop import TrainOptions
 
 Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "local_mcmc"]
+USUAL_METHODS: tuple[Method, ...] = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
+KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
+KEPT_PER_FRAME = 20  # so that resampled frames seldom repeat
 
-class Section(Options):
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_defaults(cls, content: Any) -> Any:
-        return {} if content is None else content
-
-
-class TrainConfig(Section):
-    steps: Count | None = None
-    seconds: Positive | None = None
-    walkers: BatchSize | None = None
-    learning_rate: Positive = 0.02
-
-
-class LocalConfig(Section):
-    chains: ChainCount | None = None
-    kernel: KernelName = "hmc"
-    leapfrog_steps: Repeats | None = None
-
-    @model_validator(mode="after")
-    def _leapfrog_needs_hmc(self) -> Self:
-        if self.leapfrog_steps is not None and self.kernel != "hmc":
-            raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
-        return self
-
-
-class NeutraConfig(LocalConfig):
-    kernel: KernelName = "mala"
-
-
-class FlowMcmcConfig(LocalConfig):
-    move: MoveName = "imh"
-    candidates: Candidates = 8
-    flow_steps: Repeats = 10
-    local_steps: NonNegative = 1
+AllOrCount = Annotated[
+    NonNegative | None, WrapValidator(lambda value, rest: value if value == "all" else rest(value))
+]
 
 
 class SampleConfig(Section):
-    methods: Annotated[tuple[Method, ...], OneOrMore] = ("neural_is", "flow_mcmc", "neutra_mcmc")
+    methods: Annotated[tuple[Method, ...], OneOrMore] = USUAL_METHODS
     draws: Draws = 100_000
-    flow_mcmc: FlowMcmcConfig = FlowMcmcConfig()
-    neutra_mcmc: NeutraConfig = NeutraConfig()
-    local_mcmc: LocalConfig = LocalConfig()
+    errors: dict[str, Positive] = Field(default_factory=dict)
+    max_draws: Draws = MOST_DRAWS
+    configurations: AllOrCount = None
+    flow_mcmc: FlowMcmcOptions = FlowMcmcOptions()
+    neutra_mcmc: NeutraOptions = NeutraOptions()
+    local_mcmc: ChainOptions = ChainOptions()
 
     @model_validator(mode="after")
     def _each_method_once(self) -> Self:
@@ -104,7 +69,10 @@ class Config(Options):
     device: Device = "auto"
     precision: Precision = "float32"
     compile: Compile = "auto"
-    train: TrainConfig = TrainConfig()
+    wall_seconds: Positive | None = None
+    checkpoint_seconds: Positive = 20.0
+    flow: File | None = None
+    train: TrainOptions = TrainOptions()
     sample: SampleConfig = SampleConfig()
     trajectory: TrajectoryConfig | None = None
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -113,25 +81,51 @@ class Config(Options):
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
         known = self.system.quantities
-        for key, names in (("estimates", self.estimates), ("reference", self.reference)):
+        lists = {"estimates": self.estimates, "reference": self.reference}
+        for key, names in (lists | {"sample.errors": self.sample.errors}).items():
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(known)}")
         return self
 
     @model_validator(mode="after")
     def _trajectory_is_possible(self) -> Self:
-        if self.trajectory:
-            if getattr(self.system, "kind", None) != "molecule":
-                raise ValueError("trajectory: only molecules have one")
-            require_room(self.system, self.sample.draws)
+        if self.trajectory and getattr(self.system, "kind", None) != "molecule":
+            raise ValueError("trajectory: only molecules have one")
+        if self.trajectory and self.sample.configurations == 0:
+            raise ValueError("trajectory: it needs sample.configurations above 0")
         return self
+
+    @model_validator(mode="after")
+    def _flow_fits(self) -> Self:
+        if self.start is not None:
+            self.start.require_dim(self.system.dim)
+        return self
+
+    @cached_property
+    def start(self) -> Flow | None:
+        return load_flow(self.flow) if self.flow else None
+
+    @property
+    def training(self) -> TrainOptions:
+        """A given flow is trained further only if there is a budget for it."""
+        if self.start and self.train.steps is None and self.train.seconds is None:
+            return self.train.model_copy(update={"steps": 0})
+        return self.train
+
+    @property
+    def configurations(self) -> float:
+        """How many each method stores."""
+        if (given := self.sample.configurations) is not None:
+            return given if isinstance(given, int) else math.inf
+        frames = self.trajectory.frames if self.trajectory else 0
+        usual = KEPT_NUMBERS // math.prod(self.system.configuration_shape)
+        return max(usual, KEPT_PER_FRAME * frames)
 
     @property
     def quantities(self) -> tuple[str, ...]:
         """What the run is asked for. With no flow there is no log Z, unless asked by name."""
-        return self.estimates or tuple(
-            name for name in self.system.quantities if name != "log_z" or self.needs_flow
-        )
+        usual = (name for name in self.system.quantities if name != "log_z" or self.needs_flow)
+        return tuple(dict.fromkeys([*(self.estimates or usual), *self.sample.errors]))
 
     @property
     def needs_flow(self) -> bool:
@@ -139,58 +133,6 @@ class Config(Options):
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with every default filled in, which load back as this config."""
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True, serialize_as_any=True)
-
-
-def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
-    """Read a config file, with overrides of the form `key.path=value`."""
-    path = Path(path)
-    content = read_mapping(path)
-    system_file, changes = path, [_split(override) for override in overrides]
-    content.update({keys[0]: value for keys, value in changes if len(keys) == 1})
-    if isinstance(content.get("system"), str):
-        system_file = path.parent / content["system"]
-        content["system"] = read_mapping(system_file)
-    for keys, value in changes:
-        if len(keys) > 1:
-            _assign(content, keys, value)
-    if isinstance(content.get("reference"), str):
-        content["reference"] = _reference(path.parent / content["reference"], content.get("system"))
-    if "system" in content:
-        content["system"] = _system(content, system_file)
-    return validate(Config, content, path)
-
-
-def _split(override: str) -> tuple[list[str], Any]:
-    key, equals, text = override.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"--set {override}: write key.path=value, such as train.seconds=60")
-    return key.strip().split("."), parse(text, f"--set {override}")
-
-
-def _assign(content: dict[str, Any], keys: list[str], value: Any) -> None:
-    for key in keys[:-1]:
-        if content.get(key) is None:
-            content[key] = {}
-        content = content[key]
-        if not isinstance(content, dict):
-            raise InputError(f"--set {'.'.join(keys)}: {key} holds a value, and has no keys")
-    content[keys[-1]] = value
-
-
-def _system(content: dict[str, Any], path: Path) -> System:
-    block = content["system"]
-    kind = block.get("kind") if isinstance(block, dict) else None
-    if not isinstance(kind, str) or kind not in KINDS:
-        found = "none was given" if kind is None else f"found {kind}"
-        raise InputError(f"{path}: system.kind: should be one of {', '.join(KINDS)} ({found})")
-    return validate(resolve_name(KINDS[kind]), content, path, prefix=("system",))
-
-
-def _reference(path: Path, system: Any) -> Any:
-    """A catalogue entry's known values, or none if they belong to another system."""
-    content = read_mapping(path)
-    if not isinstance(content.get("system"), str):
-        raise InputError(f"{path}: system: should be the path of the system that has these values")
-    theirs = read_mapping(path.parent / content["system"])
-    return content.get("values") if isinstance(system, dict) and {**theirs} == {**system} else {}
+        return self.model_dump(
+            mode="json", by_alias=True, exclude_none=True, serialize_as_any=True, warnings=False
+        )

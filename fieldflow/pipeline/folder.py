@@ -1,57 +1,147 @@
-"""The run folder. Nothing that exists is ever overwritten."""
+"""The run folder: its layout, its lock, and the files that grow as a run goes."""
 
 import itertools
 import json
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from ruamel.yaml import YAML
+from filelock import FileLock, Timeout
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.system import System
+from fieldflow.estimation.chains import Chains
+from fieldflow.estimation.chunks import Chunk
 from fieldflow.estimation.samples import Samples
-from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.results import Results
+from fieldflow.estimation.weighted import WeightedDraws
+from fieldflow.pipeline.archives import (
+    Archive,
+    Damaged,
+    stopping_on_failure,
+    write_archive,
+    write_text,
+)
 
-CONFIG, FLOW, RESULTS = "config.yaml", "flow.safetensors", "results.json"
-
-
-def unused_folder(name: str) -> Path:
-    """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that does not exist."""
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
-
-
-def claim(folder: Path, config: Config) -> None:
-    """Take a new or empty folder by writing the config. Of two runs, only one can create it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise FileExistsError
-        with (folder / CONFIG).open("x", encoding="utf-8") as file:
-            YAML().dump(config.resolved(), file)
-    except FileExistsError:
-        raise InputError(
-            f"{folder}: already exists, and a run never overwrites. Choose another with --out"
-        ) from None
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
+FORMAT = 1
+CONFIG, FLOW, RESULTS, RECORD = "config.yaml", "flow.safetensors", "results.json", "run.json"
+METRICS, LOCK = "metrics.jsonl", ".lock"
 
 
-def write_surfaces(folder: Path, method: str, samples: Samples) -> None:
-    """One CSV file for each of the system's profiles and surfaces."""
-    for names in samples.system.surfaces:
-        surface = samples.surface(*names)
-        columns = [*np.meshgrid(*surface.centres, indexing="ij"), surface.value, surface.error]
-        path = folder / "surfaces" / method / (re.sub(r"[^\w-]", "_", "-".join(names)) + ".csv")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        header = ",".join([*names, "free_energy_kt", "error"])
-        table = np.stack([column.ravel() for column in columns], 1)
-        np.savetxt(path, table, "%.5g", ",", header=header, comments="")
+class ChunkFiles(list[Chunk]):
+    """A method's chunks. Appending one writes it, and keeps only its name in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        paths = itertools.takewhile(Path.exists, map(self.path, itertools.count()))
+        super().__init__(map(Archive, paths))
+
+    def path(self, index: int) -> Path:
+        return self.folder / f"{index:06}.npz"
+
+    def append(self, chunk: Chunk) -> None:
+        write_archive(path := self.path(len(self)), chunk)
+        super().append(Archive(path))
+
+    def verify(self, count: int) -> None:
+        for index in range(count):
+            Archive(self.path(index)).verify()
+
+    def keep_first(self, count: int) -> None:
+        """Later ones were written after the checkpoint, and will be made again."""
+        wanted = set(map(self.path, range(count)))
+        for path in set(self.folder.glob("[0-9]" * 6 + ".npz")) - wanted:
+            path.unlink()
+        del self[count:]
 
 
-def write_results(results: Results) -> None:
-    partial = results.folder / f"{RESULTS}.partial"
-    text = json.dumps(results.as_json(), indent=2, allow_nan=False)
-    partial.write_text(text + "\n", encoding="utf-8")
-    partial.replace(results.folder / RESULTS)
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def unused(cls, name: str) -> "RunFolder":
+        """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that does not exist."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        return cls(next(path for name in names if not (path := Path("runs", name)).exists()))
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        if not (path / CONFIG).is_file():
+            raise InputError(f"{path}: is not a run folder, for it has no {CONFIG}")
+        folder = cls(path)
+        folder.read(RECORD)
+        return folder
+
+    @contextmanager
+    def locked(self, new: bool) -> Iterator[None]:
+        """The system drops the lock when its process dies, however it dies."""
+        lock = FileLock(self.path / LOCK, timeout=0)
+        try:
+            if new:
+                self._require_empty()  # before the lock leaves its file in a stranger's folder
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path}: another process is running in this folder") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be written: {error.strerror}") from None
+        try:
+            if new:
+                self._require_empty()
+            yield
+        finally:
+            lock.release()
+
+    def read(self, name: str) -> dict[str, Any]:
+        """One of the JSON files. It is empty if it has not been written."""
+        path = self.path / name
+        try:
+            content = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError) as error:
+            raise Damaged(f"{path} is damaged ({error})") from None
+        if content["format"] > FORMAT:
+            raise InputError(
+                f"{path}: was written by a later release. Upgrade fieldflow to open it"
+            )
+        return content
+
+    def write(self, name: str, content: dict[str, Any]) -> None:
+        text = json.dumps({"format": FORMAT} | content, indent=2, allow_nan=False)
+        write_text(self.path / name, text + "\n")
+
+    def chunks(self, method: str) -> ChunkFiles:
+        return ChunkFiles(self.path / "samples" / method)
+
+    def samples(self, method: str, system: System) -> Samples | None:
+        if not (chunks := list(self.chunks(method))):
+            return None
+        return (Chains if "acceptance" in chunks[0] else WeightedDraws)(system, chunks)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        rows = []
+        if (path := self.path / METRICS).exists():
+            for line in path.read_bytes().splitlines():
+                with suppress(ValueError):  # a kill may tear the last line
+                    rows.append(json.loads(line))
+        return rows
+
+    def log(self, row: dict[str, Any]) -> None:
+        with stopping_on_failure(path := self.path / METRICS), path.open("a") as file:
+            print(json.dumps(row), file=file)
+
+    def rewind_log(self, stage: str, seconds: float) -> None:
+        """Drop the stage's rows that came after its checkpoint."""
+        rows = [row for row in self.metrics() if row["stage"] != stage or row["seconds"] <= seconds]
+        write_text(self.path / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def _require_empty(self) -> None:
+        path = self.path
+        if path.exists() and (path.is_file() or any(p.name != LOCK for p in path.iterdir())):
+            advice = f", or continue with: fieldflow resume {path}" * (path / CONFIG).exists()
+            raise InputError(
+                f"{path}: already exists, and a run never overwrites. "
+                f"Choose another with --out{advice}"
+            )

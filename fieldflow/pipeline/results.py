@@ -1,15 +1,20 @@
 """What a run found, and how the samplers' estimates become one answer."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from fieldflow.core.estimate import Estimate
 from fieldflow.core.flow import TrainingRecord
+from fieldflow.estimation.chains import Chains
+from fieldflow.estimation.samples import Samples
+from fieldflow.pipeline.config import Config
 
-FORMAT = 1
 MAX_DISAGREEMENT = 5.0  # combined standard errors
 
 
@@ -17,9 +22,19 @@ MAX_DISAGREEMENT = 5.0  # combined standard errors
 class MethodResult:
     seconds: float
     draws: int
-    acceptance: float | None
     estimates: Mapping[str, Estimate]
+    acceptance: float | None = None
     state_ess: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, samples: Samples, quantities: Sequence[str]) -> "MethodResult":
+        return cls(
+            seconds=samples.seconds,
+            draws=samples.draws,
+            estimates={name: samples.estimate(name) for name in quantities},
+            acceptance=samples.acceptance if isinstance(samples, Chains) else None,
+            state_ess={state: samples.state_ess(state) for state in samples.system.state_names},
+        )
 
 
 @dataclass(frozen=True)
@@ -29,25 +44,57 @@ class Results:
     methods: Mapping[str, MethodResult]
     reference: Mapping[str, tuple[float, float]]
     system: Mapping[str, str] = field(default_factory=dict)
+    errors: Mapping[str, float] = field(default_factory=dict)
+    """The error bars that were asked for."""
+    notes: Sequence[str] = ()
 
     @property
     def estimates(self) -> dict[str, Estimate]:
         """The answer: for each quantity, the most precise estimate that passed its checks."""
-        return {name: self.best(name)[1] for name in next(iter(self.methods.values())).estimates}
+        return {name: self.best(name)[1] for name in self.quantities}
+
+    @property
+    def quantities(self) -> list[str]:
+        return next((list(method.estimates) for method in self.methods.values()), [])
+
+    @property
+    def imprecise(self) -> list[str]:
+        """The quantities whose answers miss the error bars that were asked for."""
+        answers = {name: self.best(name)[1].error for name in self.errors}
+        return [name for name, e in answers.items() if e is None or e > self.errors[name]]
 
     @property
     def complete(self) -> bool:
-        return all(estimate.reason is None for estimate in self.estimates.values())
+        return not self.imprecise and not any(e.reason for e in self.estimates.values())
 
-    def best(self, name: str) -> tuple[str | None, Estimate]:
-        """The answer for one quantity, and the method that gave it."""
+    @property
+    def withheld(self) -> dict[tuple[str, str], list[str]]:
+        """The quantities that each method withheld for each reason."""
+        groups = defaultdict(list)
+        for name, answer in self.estimates.items():
+            reasons = {
+                method: result.estimates[name].reason for method, result in self.methods.items()
+            }
+            if answer.reason and not all(reasons.values()):
+                reasons["The run"] = answer.reason
+            for method, reason in reasons.items():
+                if reason:
+                    groups[method, reason].append(name)
+        return groups
+
+    def passed(self, name: str) -> dict[str, tuple[float, float]]:
+        """The value and error from each method that did not withhold the quantity."""
         offered = {method: result.estimates[name] for method, result in self.methods.items()}
-        passed = {
+        return {
             method: (estimate.value, estimate.error)
             for method, estimate in offered.items()
             if estimate.value is not None and estimate.error is not None
         }
-        if not passed:
+
+    def best(self, name: str) -> tuple[str | None, Estimate]:
+        """The answer for one quantity, and the method that gave it."""
+        offered = {method: result.estimates[name] for method, result in self.methods.items()}
+        if not (passed := self.passed(name)):
             reasons = (f"{method}: {estimate.reason}" for method, estimate in offered.items())
             return None, Estimate.withheld("; ".join(reasons))
         for first, second in itertools.combinations(passed, 2):
@@ -63,7 +110,6 @@ class Results:
         """The content of results.json."""
         answers = {name: self.best(name) for name in self.estimates}
         return {
-            "format": FORMAT,
             "system": self.system,
             "flow": asdict(self.flow) if self.flow else None,
             "estimates": {
@@ -75,7 +121,31 @@ class Results:
                 | {"estimates": {name: _estimate_json(e) for name, e in result.estimates.items()}}
                 for method, result in self.methods.items()
             },
+            "notes": list(self.notes),
         }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], folder: Path, config: Config) -> "Results":
+        methods = TypeAdapter(dict[str, MethodResult]).validate_python(content["methods"])
+        flow = TrainingRecord(**content["flow"]) if content["flow"] else None
+        rest = (content["system"], config.sample.errors, content.get("notes", ()))
+        return cls(folder, flow, methods, config.reference, *rest)
+
+    @classmethod
+    def of(
+        cls,
+        folder: Path,
+        config: Config,
+        flow: TrainingRecord | None,
+        methods: Mapping[str, MethodResult],
+    ) -> "Results":
+        description, errors = config.system.describe(), config.sample.errors
+        results = cls(folder, flow, methods, config.reference, description, errors)
+        notes = [
+            f"{name} did not reach the error of {errors[name]:g} that was asked for"
+            for name in (results.imprecise if methods else ())
+        ]
+        return replace(results, notes=notes)
 
 
 def _estimate_json(estimate: Estimate) -> dict[str, Any]:

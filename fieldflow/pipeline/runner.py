@@ -1,24 +1,26 @@
-"""config -> system -> flow -> samples -> estimates -> run folder."""
+"""Starting and resuming runs."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from time import monotonic
 
-from fieldflow.core.flow import Flow
+import torch
+
+from fieldflow.core.errors import Stopped
+from fieldflow.core.ranks import Ranks, launched_ranks
 from fieldflow.core.runtime import resolve_device
-from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.samples import Samples
-from fieldflow.flows.storage import save_flow
-from fieldflow.pipeline.config import Config, Method, load_config
-from fieldflow.pipeline.folder import FLOW, claim, unused_folder, write_results, write_surfaces
-from fieldflow.pipeline.results import MethodResult, Results
+from fieldflow.core.setup import Setup
+from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.folder import CONFIG, RunFolder
+from fieldflow.pipeline.loading import load_config
+from fieldflow.pipeline.provenance import begin_attempt, store_config, update_config
+from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.signals import listening
+from fieldflow.pipeline.stages import Stages
+from fieldflow.pipeline.supervisor import Supervisor
 from fieldflow.pipeline.tables import print_results
-from fieldflow.samplers.flow_mcmc import flow_mcmc
-from fieldflow.samplers.local_mcmc import local_mcmc
-from fieldflow.samplers.neural_is import neural_is
-from fieldflow.samplers.neutra_mcmc import neutra_mcmc
-from fieldflow.training.loop import train
 
 
 def run(
@@ -28,61 +30,42 @@ def run(
     quiet: bool = False,
 ) -> Results:
     """Do what `fieldflow run` does. `quiet` hides the progress bars and the closing table."""
-    settings = load_config(config, overrides)
-    resolve_device(settings.device)
-    folder = unused_folder(Path(config).stem) if out is None else Path(out)
-    claim(folder, settings)
+    with listening(), launched_ranks() as ranks:
+        settings = load_config(config, overrides)
+        chosen = RunFolder.unused(Path(config).stem) if out is None else RunFolder(Path(out))
+        return _attempt(ranks.lead(lambda: chosen), settings, ranks, quiet, new=True)
 
-    flow = None
-    if settings.needs_flow:
-        shared = settings.model_dump(include={"seed", "device", "precision", "compile"})
-        flow = train(settings.system, **settings.train.model_dump(), **shared, progress=not quiet)
-        save_flow(flow, folder / FLOW)
 
-    methods, trajectory = {}, settings.trajectory
-    for method in settings.sample.methods:
-        samples = _sample(method, settings, flow, keep=trajectory is not None, progress=not quiet)
-        methods[str(method)] = MethodResult(
-            seconds=samples.seconds,
-            draws=samples.draws,
-            acceptance=samples.acceptance if isinstance(samples, Chains) else None,
-            estimates={name: samples.estimate(name) for name in settings.quantities},
-            state_ess={state: samples.state_ess(state) for state in settings.system.state_names},
-        )
-        if samples.fault is None:
-            write_surfaces(folder, method, samples)
-            if trajectory:
-                from fieldflow.molecule.trajectory import write_trajectory
+def resume(
+    folder: str | PathLike[str], overrides: Sequence[str] = (), quiet: bool = False
+) -> Results:
+    """Continue a stopped run, or extend a finished one."""
+    with listening(), launched_ranks() as ranks:
+        stored = RunFolder.existing(Path(folder))
+        return _attempt(stored, load_config(stored.path / CONFIG, overrides), ranks, quiet, False)
 
-                path = folder / f"trajectory.{trajectory.format}"
-                write_trajectory(samples, path, trajectory.frames, trajectory.resample)
-                trajectory = None
-    results = Results(
-        folder,
-        flow.record if flow else None,
-        methods,
-        settings.reference,
-        settings.system.describe(),
-    )
-    write_results(results)
-    if not quiet:
+
+def _attempt(folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool) -> Results:
+    device, dtype = resolve_device(config.device), getattr(torch, config.precision)
+    setup = Setup(config.system, config.seed, device, dtype, config.compile, ranks)
+    speaks = ranks.leads and not quiet
+    with listening() as listener, ExitStack() as stack:
+        ranks.lead(lambda: stack.enter_context(folder.locked(new)))
+        ranks.lead(lambda: (store_config if new else update_config)(folder, config))
+        supervisor = Supervisor(folder, config, setup, listener, speaks)
+        note = begin_attempt(folder, setup) if ranks.leads else None
+        outcome = "failed"
+        try:
+            results = Stages(supervisor).run()
+            outcome = "finished"
+        except Stopped as stop:
+            outcome = f"stopped: {stop}"
+            raise Stopped(f"{stop}. Continue with: fieldflow resume {folder.path}") from None
+        finally:
+            if note:
+                with suppress(Stopped):  # the disk may be full
+                    seconds = monotonic() - listener.started
+                    note(outcome=outcome, seconds=seconds, saving=supervisor.saving_seconds)
+    if speaks:
         print_results(results)
     return results
-
-
-def _sample(
-    method: Method, config: Config, flow: Flow | None, keep: bool, progress: bool
-) -> Samples:
-    options: dict[str, Any] = {
-        "draws": config.sample.draws,
-        "seed": config.seed,
-        "keep_configurations": keep,
-        "progress": progress,
-    }
-    options |= config.sample.model_dump().get(method, {})
-    if method == "local_mcmc" or flow is None:
-        return local_mcmc(
-            config.system, device=config.device, precision=config.precision, **options
-        )
-    sampler: Any = {"neural_is": neural_is, "flow_mcmc": flow_mcmc, "neutra_mcmc": neutra_mcmc}
-    return sampler[method](config.system, flow, compile=config.compile, **options)

@@ -1,7 +1,5 @@
 """What the commands print."""
 
-from collections import defaultdict
-
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -13,13 +11,15 @@ from fieldflow.pipeline.results import Results
 
 
 def print_understood(config: Config) -> None:
-    limits = {"steps": config.train.steps, "seconds": config.train.seconds}
-    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit)
+    limits = config.training.model_dump(include={"steps", "seconds"}, exclude_none=True)
+    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items())
     training = budget or "until the flow stops improving"
+    training += f", starting from {config.flow}" if config.flow else ""
+    goals = "".join(f", then until {n} is within {e:g}" for n, e in config.sample.errors.items())
     rows = config.system.describe() | {
         "device": f"{resolve_device(config.device)}, {config.precision}, seed {config.seed}",
         "training": training if config.needs_flow else "none",
-        "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}",
+        "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
         "estimates": ", ".join(config.quantities),
     }
     table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
@@ -35,13 +35,15 @@ def print_results(results: Results) -> None:
         effort = f"{flow.steps} steps{skipped} in {flow.train_seconds:.0f} s"
         console.print(f"Flow: ESS {flow.ess:.3f} after {effort}")
     console.print(_samplers(results))
-    for (method, reason), names in _withheld(results).items():
+    for (method, reason), names in results.withheld.items():
         which = "everything" if len(names) == len(results.estimates) > 1 else ", ".join(names)
         console.print(f"{method} withheld {which}: {reason}.")
     console.print(_answers(results))
     for assumption in ("stereocentres", "isomers"):
         if results.system.get(assumption, "").startswith("kept"):
             console.print(f"{assumption.capitalize()} {results.system[assumption]}")
+    for note in results.notes:
+        console.print(f"Note: {note}.")
     console.print(f"Wrote {results.folder}", soft_wrap=True)
 
 
@@ -69,21 +71,6 @@ def _answers(results: Results) -> Table:
             row.append("" if estimate.reason else f"{estimate.deviation(*known):+.1f} SE")
         table.add_row(*row)
     return table
-
-
-def _withheld(results: Results) -> dict[tuple[str, str], list[str]]:
-    """The quantities that each method withheld for each reason."""
-    groups = defaultdict(list)
-    for name, answer in results.estimates.items():
-        reasons = {
-            method: result.estimates[name].reason for method, result in results.methods.items()
-        }
-        if answer.reason and not all(reasons.values()):
-            reasons["The run"] = answer.reason
-        for method, reason in reasons.items():
-            if reason:
-                groups[method, reason].append(name)
-    return groups
 
 
 def _table(*headers: str) -> Table:

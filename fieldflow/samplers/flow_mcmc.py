@@ -1,9 +1,8 @@
 """Flow-MCMC: global moves proposed by the flow, between local ones."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,17 +19,24 @@ from fieldflow.core.options import (
     Repeats,
     validated,
 )
-from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import random_stream, worth_compiling
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.samples import Observable
+from fieldflow.estimation.observables import Observable
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tuning import make_kernel
-from fieldflow.kernels.walkers import LocalMoves, settle_walkers
-from fieldflow.samplers.plan import plan_chains, require_match
-from fieldflow.samplers.recorder import Recorder
+from fieldflow.kernels.walkers import LocalMoves
+from fieldflow.samplers.markov import ChainOptions, ChainSampler
+from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.sampler import setup_for
+
+
+class FlowMcmcOptions(ChainOptions):
+    move: MoveName = "imh"
+    candidates: Candidates = 8
+    flow_steps: Repeats = 10
+    local_steps: NonNegative = 1
 
 
 class Sweep(NamedTuple):
@@ -51,6 +57,8 @@ class FlowKernel:
     candidates: int
     flow_steps: int
     local_steps: int
+
+    saved: ClassVar = ("local",)
 
     def sweep(self, chains: Weighted, generator: torch.Generator) -> tuple[Weighted, Sweep]:
         count = len(chains.points)
@@ -89,34 +97,53 @@ def flow_mcmc(
     The move `imh` accepts a draw of the flow with probability min(1, w' / w). The move `isir`
     chooses by weight among `candidates` points: the current one, and the rest from the flow.
     """
-    require_match(system, flow)
-    generator = random_stream(seed, "flow_mcmc", flow.device)
-    plan = plan_chains(draws, chains, flow.device)
-    recorder = Recorder(system, plan.chains, plan.length, observables, keep_configurations)
-    fresh = 1 if move == "imh" else candidates - 1
-    compiling = worth_compiling(compile, draws * fresh * system.dim)
-    proposals = Proposals(system.log_prob, flow, compiling)
-    with progress_bar("flow_mcmc", progress) as update:
-        points, local = settle_walkers(system, system.log_prob, plan.chains, flow.dtype, generator)
-        if (kernel, leapfrog_steps) != ("hmc", None):
-            chosen = make_kernel(kernel, local.kernel.target, leapfrog_steps)
-            points, local = replace(local, kernel=chosen).warmed_up(points, generator)
-        sampler = FlowKernel(proposals, local, move, fresh, flow_steps, local_steps)
-        state = proposals.weigh(points, system.log_prob(points))
+    options = FlowMcmcOptions(
+        chains=chains,
+        kernel=kernel,
+        leapfrog_steps=leapfrog_steps,
+        move=move,
+        candidates=candidates,
+        flow_steps=flow_steps,
+        local_steps=local_steps,
+    )
+    request = Request.in_memory(system.dim, draws, observables, keep_configurations)
+    return FlowMcmc(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
 
-        for _ in range(math.ceil(plan.warmup / flow_steps)):
-            state, _ = sampler.sweep(state, generator)
-            update(0.0, "warm-up")
 
-        accepted = points.new_zeros((), dtype=torch.int64)
-        while recorder.progress < 1:
-            state, sweep = sampler.sweep(state, generator)
-            accepted += sweep.moved.sum()
-            recorder.add(
-                sweep.visited.points,
-                sweep.visited.log_prob,
-                log_weight=sweep.visited.log_weight,
-                flow_log_weight=sweep.proposal_log_weight,
-            )
-            update(recorder.progress, "")
-    return Chains(acceptance=int(accepted) / recorder.count, **recorder.fields())
+class FlowMcmc(ChainSampler):
+    name = "flow_mcmc"
+    saved = (*ChainSampler.saved, "kernel", "state")
+    sharded = ("state",)
+
+    def __init__(
+        self, setup: Setup, request: Request, flow: Flow, options: FlowMcmcOptions
+    ) -> None:
+        super().__init__(setup, request, options)
+        log_prob = setup.system.log_prob
+        fresh = 1 if options.move == "imh" else options.candidates - 1
+        speedups = setup.speedups(request.draws * fresh)
+        proposals = Proposals(log_prob, flow, speedups)
+        points, local = self.settled()
+        target = speedups._replace(compiling=False).target(local.kernel.target)
+        kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
+        if type(kernel) is type(local.kernel) and options.leapfrog_steps is None:
+            local = replace(local, kernel=replace(local.kernel, target=target))
+        else:
+            points, local = replace(local, kernel=kernel).warmed_up(points, self.generator)
+        self.kernel = FlowKernel(
+            proposals, local, options.move, fresh, options.flow_steps, options.local_steps
+        )
+        self.state = proposals.weigh(points, log_prob(points))
+
+    def advance(self) -> None:
+        self.state, sweep = self.kernel.sweep(self.state, self.generator)
+        if self.warming_up:
+            self.warmed += self.kernel.flow_steps
+            return
+        self.recorder.add(
+            sweep.visited.points,
+            sweep.visited.log_prob,
+            acceptance=sweep.moved.flatten(),
+            log_weight=sweep.visited.log_weight,
+            flow_log_weight=sweep.proposal_log_weight,
+        )

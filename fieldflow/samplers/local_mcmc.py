@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from fieldflow.core.options import (
     ChainCount,
@@ -14,16 +15,15 @@ from fieldflow.core.options import (
     Repeats,
     validated,
 )
-from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import batch_size, random_stream, resolve_device
+from fieldflow.core.runtime import resolve_device
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.samples import Observable
+from fieldflow.estimation.observables import Observable
+from fieldflow.kernels.kernel import State
 from fieldflow.kernels.tuning import make_kernel
-from fieldflow.kernels.walkers import settle_walkers
-from fieldflow.samplers.driver import run_chains
-from fieldflow.samplers.plan import plan_chains
-from fieldflow.samplers.recorder import Recorder
+from fieldflow.samplers.markov import ChainOptions, KernelSampler
+from fieldflow.samplers.recorder import Request
 
 
 @validated
@@ -42,19 +42,23 @@ def local_mcmc(
     progress: bool = False,
 ) -> Chains:
     """Run a local kernel in the system's preconditioned coordinates. It gives no log Z."""
-    generator = random_stream(seed, "local_mcmc", resolve_device(device))
-    plan = plan_chains(draws, chains, generator.device)
-    recorder = Recorder(system, plan.chains, plan.length, observables, keep_configurations)
-    dtype, batch = getattr(torch, precision), batch_size(system.dim, generator.device)
-    accepted = []
-    with progress_bar("local_mcmc", progress) as update:
-        update(0.0, "warm-up")
-        points, moves = settle_walkers(system, system.log_prob, plan.chains, dtype, generator)
-        local = make_kernel(kernel, moves.kernel.target, leapfrog_steps)
-        start, _ = moves.preconditioner.inverse(points)
-        for states, acceptance in run_chains(local, start, plan, batch, generator):
-            points, log_det = moves.preconditioner(states.position)
-            recorder.add(points, states.log_prob - log_det)
-            accepted.append(acceptance.sum())
-            update(recorder.progress, "")
-    return Chains(acceptance=float(sum(accepted)) / recorder.count, **recorder.fields())
+    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision))
+    request = Request.in_memory(system.dim, draws, observables, keep_configurations)
+    options = ChainOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
+    return LocalMcmc(setup, request, options).run(progress)
+
+
+class LocalMcmc(KernelSampler):
+    name = "local_mcmc"
+
+    def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
+        super().__init__(setup, request, options)
+        points, moves = self.settled()
+        target = setup.speedups(0).target(moves.kernel.target)
+        self.kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
+        self.preconditioner = moves.preconditioner
+        self.state = self.kernel.start(self.preconditioner.inverse(points)[0])
+
+    def record(self, visited: State, acceptance: Tensor) -> None:
+        points, log_det = self.preconditioner(visited.position)
+        self.recorder.add(points, visited.log_prob - log_det, acceptance=acceptance)

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Compile, Draws, NonNegative, validated
-from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import random_stream, worth_compiling
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
-from fieldflow.estimation.samples import Observable
+from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import settle_walkers
-from fieldflow.samplers.plan import require_match
-from fieldflow.samplers.recorder import Recorder
+from fieldflow.samplers.recorder import Recorder, Request
+from fieldflow.samplers.sampler import Sampler, setup_for
 
 COVERAGE_WALKERS = 64
 
@@ -30,20 +31,29 @@ def neural_is(
     progress: bool = False,
 ) -> WeightedDraws:
     """Draw from the flow, with the weights w = p / q."""
-    require_match(system, flow)
-    generator = random_stream(seed, "neural_is", flow.device)
-    recorder = Recorder(system, 1, draws, observables, keep_configurations)
-    proposals = Proposals(system.log_prob, flow, worth_compiling(compile, draws * system.dim))
-    with progress_bar("neural_is", progress) as update:
+    request = Request.in_memory(system.dim, draws, observables, keep_configurations)
+    return NeuralIS(setup_for(system, flow, seed, compile), request, flow).run(progress)
+
+
+class NeuralIS(Sampler[WeightedDraws]):
+    name = "neural_is"
+    result_type = WeightedDraws
+
+    def __init__(self, setup: Setup, request: Request, flow: Flow) -> None:
+        super().__init__(setup)
+        system, generator = setup.system, setup.shared_stream(self.name)
+        self.proposals = Proposals(system.log_prob, flow, setup.speedups(request.draws))
+        self.recorder = Recorder(setup, request, setup.ranks.size, as_chains=False)
         walkers, _ = settle_walkers(
-            system, system.log_prob, COVERAGE_WALKERS, flow.dtype, generator
+            system, system.log_prob, COVERAGE_WALKERS, setup.dtype, generator
         )
-        coverage = proposals.weigh(walkers, system.log_prob(walkers)).log_weight
-        for batch in proposals.batches(draws, generator):
-            recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
-            update(recorder.progress, "")
-    return WeightedDraws(
-        walker_log_weight=coverage.cpu().numpy(),
-        walker_states=system.in_states(walkers).cpu().numpy(),
-        **recorder.fields(),
-    )
+        weighed = Proposals(system.log_prob, flow).weigh(walkers, system.log_prob(walkers))
+        self.recorder.notes |= {
+            "walker_log_weight": weighed.log_weight.cpu().numpy(),
+            "walker_states": system.in_states(walkers).cpu().numpy(),
+            "population": np.array(1),
+        }
+
+    def advance(self) -> None:
+        batch = self.proposals.draw(self.proposals.batch, self.generator)
+        self.recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)

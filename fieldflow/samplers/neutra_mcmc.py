@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Mapping
 
+from torch import Tensor
+
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
     ChainCount,
@@ -13,20 +15,23 @@ from fieldflow.core.options import (
     Repeats,
     validated,
 )
-from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import compiled, random_stream, worth_compiling
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.core.target import pullback
 from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.samples import Observable
+from fieldflow.estimation.observables import Observable
+from fieldflow.kernels.kernel import State
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tuning import make_kernel
-from fieldflow.kernels.walkers import settle_walkers
-from fieldflow.samplers.driver import run_chains
-from fieldflow.samplers.plan import plan_chains, require_match
-from fieldflow.samplers.recorder import Recorder
+from fieldflow.samplers.markov import ChainOptions, KernelSampler
+from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.sampler import setup_for
 
 PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws without
+
+
+class NeutraOptions(ChainOptions):
+    kernel: KernelName = "mala"
 
 
 @validated
@@ -45,28 +50,29 @@ def neutra_mcmc(
     progress: bool = False,
 ) -> Chains:
     """Run a local kernel on log p(T z) + log |det dT/dz|, and record the points T z."""
-    require_match(system, flow)
-    generator = random_stream(seed, "neutra_mcmc", flow.device)
-    plan = plan_chains(draws, chains, flow.device)
-    recorder = Recorder(system, plan.chains, plan.length, observables, keep_configurations)
-    flow = copy.deepcopy(flow).requires_grad_(False)  # only the points need gradients
-    compiling = worth_compiling(compile, draws * PASSES_PER_STEP * system.dim)
-    latent_target = compiled(pullback(system.log_prob, flow.bijection), compiling)
-    local = make_kernel(kernel, latent_target, leapfrog_steps)
-    proposals = Proposals(system.log_prob, flow, compiling)
-    accepted = []
-    with progress_bar("neutra_mcmc", progress) as update:
-        update(0.0, "warm-up")
-        points, _ = settle_walkers(system, system.log_prob, plan.chains, flow.dtype, generator)
-        start, _ = flow.bijection.inverse(points)
-        for states, acceptance in run_chains(local, start, plan, proposals.batch, generator):
-            visited = proposals.push(states.position)
-            recorder.add(
-                visited.points,
-                visited.log_prob,
-                log_weight=visited.log_weight,
-                flow_log_weight=proposals.draw(len(acceptance), generator).log_weight,
-            )
-            accepted.append(acceptance.sum())
-            update(recorder.progress, "")
-    return Chains(acceptance=float(sum(accepted)) / recorder.count, **recorder.fields())
+    request = Request.in_memory(system.dim, draws, observables, keep_configurations)
+    options = NeutraOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
+    return Neutra(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
+
+
+class Neutra(KernelSampler):
+    name = "neutra_mcmc"
+
+    def __init__(self, setup: Setup, request: Request, flow: Flow, options: ChainOptions) -> None:
+        super().__init__(setup, request, options)
+        flow = copy.deepcopy(flow).requires_grad_(False)  # only the points need gradients
+        speedups = setup.speedups(request.draws * PASSES_PER_STEP)
+        target = speedups.target(pullback(setup.system.log_prob, flow.bijection))
+        self.proposals = Proposals(setup.system.log_prob, flow, speedups)
+        self.kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
+        self.state = self.kernel.start(flow.bijection.inverse(self.settled()[0])[0])
+
+    def record(self, visited: State, acceptance: Tensor) -> None:
+        weighted = self.proposals.push(visited.position)
+        self.recorder.add(
+            weighted.points,
+            weighted.log_prob,
+            acceptance=acceptance,
+            log_weight=weighted.log_weight,
+            flow_log_weight=self.proposals.draw(len(acceptance), self.generator).log_weight,
+        )

@@ -1,30 +1,28 @@
-"""Training a flow from nothing but the system."""
+"""Training a flow from nothing but the system, or from an earlier flow."""
+
+import copy
+import math
 
 import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow, TrainingRecord
+from fieldflow.core.job import Job
 from fieldflow.core.options import (
     BatchSize,
     Compile,
-    Count,
     Device,
     NonNegative,
     Positive,
     Precision,
+    Section,
     validated,
 )
-from fieldflow.core.progress import progress_bar
-from fieldflow.core.runtime import (
-    compiled,
-    random_stream,
-    resolve_device,
-    stream_seed,
-    worth_compiling,
-)
+from fieldflow.core.runtime import resolve_device, stream_seed
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.core.target import CountedTarget
-from fieldflow.estimation.weights import effective_fraction
+from fieldflow.estimation.weights import Weights
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import LocalMoves, settle_walkers
 from fieldflow.training.schedule import WINDOW, Schedule
@@ -33,13 +31,22 @@ from fieldflow.training.trainer import Trainer
 SCALING_POINTS = 2048
 ESS_DRAWS = 10_000
 PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each walker
+FEWEST_WALKERS_PER_RANK = 8
+
+
+class TrainOptions(Section):
+    steps: NonNegative | None = None
+    seconds: Positive | None = None
+    walkers: BatchSize | None = None
+    learning_rate: Positive = 0.02
 
 
 @validated
 def train(
     system: System,
     *,
-    steps: Count | None = None,
+    flow: Flow | None = None,
+    steps: NonNegative | None = None,
     seconds: Positive | None = None,
     walkers: BatchSize | None = None,
     learning_rate: Positive = 0.02,
@@ -49,51 +56,92 @@ def train(
     compile: Compile = "auto",
     progress: bool = False,
 ) -> Flow:
-    """Train the system's flow by adaptive flow-MCMC. `flow.record` says how it went.
+    """Train the system's own flow, or a copy of `flow`. The result's `record` says how it went.
 
     Training ends after `steps`, which is reproducible, or `seconds`, whichever is first. With
     neither it ends when the flow stops improving. Each step uses `walkers` persistent chains and
     as many fresh draws.
     """
-    style = system.training_style
-    schedule = Schedule(steps, seconds, style.hottest)
-    generator = random_stream(seed, "train", resolve_device(device))
-    target = CountedTarget(system.log_prob, style.setup_evaluations)
-    with progress_bar("train", progress) as update:
-        points, moves = settle_walkers(
-            system, target, walkers or style.walkers, getattr(torch, precision), generator
-        )
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(stream_seed(seed, "weights"))
-            flow = system.build_flow(_trace(points, moves, generator)).to(points)
-        work = (steps or 0) * PASSES_PER_STEP * points.numel()
-        compiling = worth_compiling(compile, work, seconds or 0.0)
-        # Only the trainer's one batch size is worth compiling the target for.
-        step_target = CountedTarget(compiled(system.log_prob, compiling))
-        trainer = Trainer(system, step_target, flow, points, moves, generator, compiling)
-
-        mismatches, note = [], ""
-        while (status := schedule.progress(trainer.steps))[0] < 1:
-            update(status[0], note)
-            rate = learning_rate * schedule.rate_factor(trainer.steps)
-            mismatches.append(trainer.step(rate, schedule.temperature(trainer.steps)))
-            if len(mismatches) == WINDOW:
-                mismatch = torch.stack(mismatches).nanmean().item()
-                schedule.observe(trainer.steps, mismatch)
-                mismatches, note = [], f"step {trainer.steps}, mismatch {mismatch:.4f}"
-
-    trainer.optimizer.zero_grad()
-    train_seconds = schedule.elapsed
-    fresh = Proposals(target, flow).batches(ESS_DRAWS, generator)
-    flow.record = TrainingRecord(
-        ess=effective_fraction(torch.cat([batch.log_weight for batch in fresh]).cpu().numpy()),
-        train_seconds=train_seconds,
-        target_evaluations=target.evaluations + step_target.evaluations,
-        steps=trainer.steps,
-        skipped_steps=int(trainer.optimizer.skipped),
-        stopped_by=status[1],
+    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision), compile)
+    options = TrainOptions(
+        steps=steps, seconds=seconds, walkers=walkers, learning_rate=learning_rate
     )
-    return flow
+    training = Training(setup, options, flow)
+    training.finish(progress)
+    return training.result()
+
+
+class Training(Job):
+    name = "train"
+    saved = (*Job.saved, "trainer", "schedule", "mismatches")
+
+    def __init__(self, setup: Setup, options: TrainOptions, start: Flow | None = None) -> None:
+        super().__init__(setup.ranks)
+        system, ranks, style = setup.system, setup.ranks, setup.system.training_style
+        self.learning_rate = options.learning_rate
+        self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
+        self.target = CountedTarget(system.log_prob, style.setup_evaluations)
+        count = max(options.walkers or style.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
+        generator = setup.shared_stream("train")
+        points, moves = settle_walkers(
+            system, self.target, ranks.rounded(count), setup.dtype, generator
+        )
+        if start is None:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
+                flow = system.build_flow(_trace(points, moves, generator))
+        else:
+            start.require_dim(system.dim)
+            flow = copy.deepcopy(start)
+        # Ranks on unlike hardware may round differently, and their weights must be equal.
+        flow.load_state_dict(ranks.lead(flow.cpu().state_dict))
+        passes = (options.steps or 0) * PASSES_PER_STEP * len(points)
+        speedups = setup.speedups(passes, options.seconds or 0.0)
+        own = setup.own_stream("train")
+        self.trainer = Trainer(system, flow.to(points), points, moves, own, speedups, ranks)
+        self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
+        self._note = ""
+
+    @property
+    def progress(self) -> float:
+        return self.schedule.progress(self.trainer.steps, self.seconds)[0]
+
+    @property
+    def note(self) -> str:
+        return self._note
+
+    def step(self) -> None:
+        now = self.trainer.steps, self.seconds
+        rate = self.learning_rate * self.schedule.rate_factor(*now)
+        self.mismatches[now[0] % WINDOW] = self.trainer.step(rate, self.schedule.temperature(*now))
+        if (steps := self.trainer.steps) % WINDOW == 0:
+            mismatch = self.mismatches.nanmean().item()
+            self.schedule.observe(steps, self.seconds, mismatch)
+            self._note = f"step {steps}, mismatch {mismatch:.4f}"
+
+    def metrics(self) -> dict[str, float]:
+        now = self.trainer.steps, self.seconds
+        return {
+            "step": now[0],
+            "mismatch": self.mismatches.roll(-now[0])[-10:].nanmean().item(),
+            "learning_rate": self.learning_rate * self.schedule.rate_factor(*now),
+            "temperature": self.schedule.temperature(*now),
+        }
+
+    def result(self) -> Flow:
+        """The flow with its record. Call this once: it draws from the flow."""
+        trainer, flow = self.trainer, self.trainer.flow
+        fresh = Proposals(self.target, flow).batches(ESS_DRAWS, trainer.generator)
+        weights = Weights.of(batch.log_weight.cpu().numpy() for batch in fresh)
+        flow.record = TrainingRecord(
+            ess=weights.effective / ESS_DRAWS,
+            train_seconds=self.seconds,
+            target_evaluations=self.target.evaluations + trainer.evaluations,
+            steps=trainer.steps,
+            skipped_steps=int(trainer.optimizer.skipped),
+            stopped_by=self.schedule.progress(trainer.steps, self.seconds)[1],
+        )
+        return flow
 
 
 def _trace(points: Tensor, moves: LocalMoves, generator: torch.Generator) -> Tensor:

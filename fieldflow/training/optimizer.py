@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
@@ -17,6 +17,8 @@ class GuardedAdam:
     the device for the answer, and it imports the compiler, which takes seconds.
     """
 
+    saved = ("mean", "variance", "usual_norm", "taken", "skipped")
+
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = parameters_to_vector(self.parameters).detach()
@@ -26,15 +28,7 @@ class GuardedAdam:
         self.taken = self.weights.new_zeros((), dtype=torch.int64)
         self.skipped = torch.zeros_like(self.taken)
 
-    def zero_grad(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-
-    def step(self, learning_rate: float) -> None:
-        gradient = parameters_to_vector(
-            torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            for parameter in self.parameters
-        )
+    def step(self, gradient: Tensor, learning_rate: float) -> None:
         norm = gradient.norm()
         finite = norm.isfinite()
         self.taken += finite

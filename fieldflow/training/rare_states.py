@@ -20,6 +20,8 @@ class RareStates:
     walkers. A region is lifted only so far, since most rare ones are barriers.
     """
 
+    saved = ("log_mass",)
+
     def __init__(self, system: System, walkers: Tensor) -> None:
         self.system, style = system, system.training_style
         held = system.in_states(walkers).double().mean(0)
@@ -32,8 +34,10 @@ class RareStates:
         # Running sums of probability, as logarithms: overall, and then in each state and region.
         self.log_mass = held.new_full((1 + len(self.largest),), -math.inf)
 
-    def bias(self, points: Tensor, draw_log_weight: Tensor) -> Tensor:
-        """The term to add to each point's log density.
+    def bias(
+        self, points: Tensor, draw_log_weight: Tensor, log_mass: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The term to add to each point's log density, and the next `log_mass`.
 
         The first points are flow draws with these unbiased weights, and update the estimates.
         """
@@ -42,6 +46,6 @@ class RareStates:
         counted = pad(inside[: len(log_weight)], (1, 0), value=True) & log_weight.isfinite()
         batch = torch.where(counted, log_weight, -math.inf).logsumexp(0)
         batch = (batch - batch[0]).nan_to_num(-math.inf, neginf=-math.inf)  # Z moves as T falls
-        self.log_mass = torch.logaddexp(self.log_mass + math.log1p(-1 / MEMORY_STEPS), batch)
-        lift = (self.log_share + self.log_mass[0] - self.log_mass[1:]).minimum(self.largest)
-        return pad(torch.where(inside & lift.isfinite(), lift, 0.0), (1, 0)).amax(1)
+        log_mass = torch.logaddexp(log_mass + math.log1p(-1 / MEMORY_STEPS), batch)
+        lift = (self.log_share + log_mass[0] - log_mass[1:]).minimum(self.largest)
+        return pad(torch.where(inside & lift.isfinite(), lift, 0.0), (1, 0)).amax(1), log_mass

@@ -1,8 +1,8 @@
 """When training stops, and the learning rate on the way."""
 
 import math
-from dataclasses import dataclass, field
-from time import monotonic
+from dataclasses import dataclass
+from typing import ClassVar
 
 RAMP_STEPS = 30
 WINDOW = 150  # steps between looks at the mismatch
@@ -23,20 +23,14 @@ class Schedule:
     steps: int | None
     seconds: float | None
     hottest: float = 1.0
-    started: float = field(init=False)
     best: float = math.inf
     stalls: int = 0
 
-    def __post_init__(self) -> None:
-        self.started = monotonic()
+    saved: ClassVar = ("best", "stalls")
 
-    @property
-    def elapsed(self) -> float:
-        return monotonic() - self.started
-
-    def observe(self, step: int, mismatch: float) -> None:
+    def observe(self, step: int, elapsed: float, mismatch: float) -> None:
         """Take the mean mismatch of the latest window."""
-        if self.temperature(step - WINDOW) > 1:
+        if self.temperature(step - WINDOW, elapsed) > 1:
             return
         if not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN:
             self.stalls += 1
@@ -44,21 +38,21 @@ class Schedule:
         if self.best < GOOD_ENOUGH:
             self.stalls = STALLS
 
-    def progress(self, step: int) -> tuple[float, str]:
+    def progress(self, step: int, elapsed: float) -> tuple[float, str]:
         """The fraction done, and the limit that is nearest."""
         budgets = []
         if self.steps is not None:
-            budgets.append((step / self.steps, "steps"))
+            budgets.append((step / self.steps if self.steps else 1.0, "steps"))
         if self.seconds is not None:
-            budgets.append((self.elapsed / self.seconds, "seconds"))
+            budgets.append((elapsed / self.seconds, "seconds"))
         return max(budgets, default=(self.stalls / STALLS, "plateau"))
 
-    def rate_factor(self, step: int) -> float:
-        done, limit = self.progress(step)
+    def rate_factor(self, step: int, elapsed: float) -> float:
+        done, limit = self.progress(step, elapsed)
         decay = 0.5**self.stalls if limit == "plateau" else min(1.0, max(0.0, 1.25 * (1 - done)))
         return min(1.0, (step + 1) / RAMP_STEPS) * decay
 
-    def temperature(self, step: int) -> float:
-        done, limit = self.progress(step)
+    def temperature(self, step: int, elapsed: float) -> float:
+        done, limit = self.progress(step, elapsed)
         cooled = step / COOLING_STEPS if limit == "plateau" else done / COOLING_SHARE
         return self.hottest ** max(0.0, 1 - cooled)

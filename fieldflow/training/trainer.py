@@ -1,14 +1,17 @@
 """One step of adaptive flow-MCMC (Gabrie, Rotskoff and Vanden-Eijnden 2022)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
-from fieldflow.core.runtime import compiled
+from fieldflow.core.graphs import graphed, graphed_target
+from fieldflow.core.ranks import ALONE, Ranks
+from fieldflow.core.speedups import EAGER, Speedups, compiled
 from fieldflow.core.system import System
-from fieldflow.core.target import Target, pullback, tempered, value_and_gradient
+from fieldflow.core.target import CountedTarget, pullback, tempered, value_and_gradient
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.walkers import LocalMoves
 from fieldflow.training.objective import excess, forward_kl_factors, reverse_kl_forces
@@ -23,51 +26,79 @@ FORWARD_KL_WEIGHT = 0.2
 class Trainer:
     """A flow and the persistent walkers that it learns from. A step never waits for the device."""
 
+    sharded = ("walkers", "walker_log_prob")
+    saved = (*sharded, "flow", "optimizer", "rare_states", "generator", "steps", "evaluations")
+
     def __init__(
         self,
         system: System,
-        target: Target,
         flow: Flow,
         walkers: Tensor,
         moves: LocalMoves,
         generator: torch.Generator,
-        compile: bool = False,
+        speedups: Speedups = EAGER,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.target, self.flow = target, flow
-        self.moves, self.generator = moves, generator
-        self.walkers, self.walker_log_prob = walkers, value_and_gradient(target, walkers)[0]
+        self.flow, self.moves, self.generator, self.ranks = flow, moves, generator, ranks
         self.rare_states = RareStates(system, walkers)
+        self.walkers = ranks.share(walkers)
+        self.walker_log_prob = system.log_prob(self.walkers)
         self.optimizer = GuardedAdam(flow.parameters())
-        compile = compile and system.training_style.compiles_flow
-        self.push = compiled(flow.forward, compile)
-        self.log_q = compiled(flow.log_prob, compile)
-        self.steps = 0
+        self.steps, self.evaluations = 0, len(walkers)
+
+        self.target = compiled(system.log_prob, speedups.compiling)
+        compiles_flow = speedups.compiling and system.training_style.compiles_flow
+        self.push = compiled(flow.forward, compiles_flow)
+        self.log_q = compiled(flow.log_prob, compiles_flow)
+        self.gradient = graphed(self._gradient, speedups.graphs)
+        self.walker_target = graphed_target(self.target, speedups.graphs)
 
     def step(self, learning_rate: float, temperature: float = 1.0) -> Tensor:
         """Update the flow and move the walkers. Returns the flow's mismatch, from 0 to 1."""
-        count = len(self.walkers)
-        draws, _ = self.push(self.flow.base.sample(count, self.generator))
+        gradient, pool, self.rare_states.log_mass = self.gradient(
+            self.flow.base.sample(len(self.walkers), self.generator),
+            self.walkers,
+            self.walker_log_prob,
+            self.rare_states.log_mass,
+            self.walkers.new_full((), temperature),
+        )
+        gradient = self.ranks.mean(gradient)
+        self.optimizer.step(gradient[:-1], learning_rate)
+        self.evaluations += self.ranks.size * len(self.walkers)
+        self._move_walkers(pool, temperature)
+        self.steps += 1
+        return gradient[-1]
+
+    @torch.enable_grad()
+    def _gradient(
+        self,
+        latent: Tensor,
+        walkers: Tensor,
+        walker_log_prob: Tensor,
+        log_mass: Tensor,
+        temperature: Tensor,
+    ) -> tuple[Tensor, Weighted, Tensor]:
+        """The flat gradient with the mismatch appended, the draws and walkers, and `log_mass`."""
+        count, weights = len(walkers), self.optimizer.parameters
+        draws, _ = self.push(latent)
         draw_log_prob, target_score = value_and_gradient(self.target, draws)
 
-        points = torch.cat([draws.detach(), self.walkers]).requires_grad_()
-        log_prob = torch.cat([draw_log_prob, self.walker_log_prob])
+        points = torch.cat([draws.detach(), walkers]).requires_grad_()
+        log_prob = torch.cat([draw_log_prob, walker_log_prob])
         log_q = self.log_q(points)
         log_weight = log_prob / temperature - log_q.detach()
-        log_weight += self.rare_states.bias(points.detach(), log_weight[:count])
+        bias, log_mass = self.rare_states.bias(points.detach(), log_weight[:count], log_mass)
+        surplus = excess(log_weight + bias)
 
-        surplus = excess(log_weight)
         factors = FORWARD_KL_WEIGHT * forward_kl_factors(surplus)
-        self.optimizer.zero_grad()
-        log_q.backward(factors)
-        # The same backward pass gave grad log q at each point, times that point's factor.
-        assert points.grad is not None
-        flow_score = (points.grad / factors[:, None].to(points.dtype))[:count]
-        draws.backward(reverse_kl_forces(flow_score, target_score / temperature, draw_log_prob))
-        self.optimizer.step(learning_rate)
-
-        self._move_walkers(Weighted(points.detach(), log_prob, log_weight), temperature)
-        self.steps += 1
-        return surplus.square().mean()
+        # The same backward pass gives grad log q at each point, times that point's factor.
+        scores, *forward = _gradients(log_q, [points, *weights], factors)
+        flow_score = (scores / factors[:, None].to(points.dtype))[:count]
+        forces = reverse_kl_forces(flow_score, target_score / temperature, draw_log_prob)
+        gradient = _flat(forward) + _flat(_gradients(draws, weights, forces))
+        mismatch = surplus.square().mean().to(gradient.dtype)
+        pool = Weighted(points.detach(), log_prob, log_weight + bias)
+        return torch.cat([gradient, mismatch[None]]), pool, log_mass
 
     def _move_walkers(self, pool: Weighted, temperature: float) -> None:
         """Offer each walker one of the draws, with weights from before the flow's update."""
@@ -76,12 +107,22 @@ class Trainer:
         walkers, _ = independence_moves("imh", walkers, draws, 1, self.generator)
         self.walkers, self.walker_log_prob = walkers.points, walkers.log_prob
         if self.steps % STEPS_PER_LOCAL_MOVE == 0:
+            target = CountedTarget(self.walker_target)
             kernel = replace(
                 self.moves.kernel,
-                target=pullback(tempered(self.target, temperature), self.moves.preconditioner),
+                target=pullback(tempered(target, temperature), self.moves.preconditioner),
                 step_size=self.moves.kernel.step_size * temperature**0.5,
             )
             self.walkers, log_prob = replace(self.moves, kernel=kernel).move(
                 self.walkers, 1, self.generator
             )
             self.walker_log_prob = temperature * log_prob
+            self.evaluations += self.ranks.size * target.evaluations
+
+
+def _gradients(outputs: Tensor, inputs: Sequence[Tensor], factors: Tensor) -> Sequence[Tensor]:
+    return torch.autograd.grad(outputs, inputs, factors, materialize_grads=True)
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])

@@ -1,33 +1,41 @@
 """Estimators on synthetic draws whose answers are known."""
 
+import itertools
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pyerrors
 import pytest
+from arviz_stats.base import array_stats
 from helpers import assert_agrees
 from scipy.signal import lfilter
 
 import fieldflow as ff
-from fieldflow.estimation.weights import pareto_k
+from fieldflow.estimation.weights import Weights
+
+SYSTEM = ff.Phi4Chain(sites=1)
 
 
-def common(x):
+def chunks_of(x, notes, cuts=(), **columns):
     series = {"x": x, "x2": x**2, "population.plus": x > 0, "population.minus": x < 0}
-    system = ff.Phi4Chain(sites=1)
-    return {"system": system, "series": series, "configurations": None, "rounding": 0, "seconds": 1}
+    columns |= {f"series/{name}": values for name, values in series.items()}
+    notes = {f"notes/{name}": np.array(value) for name, value in notes.items()}
+    return [
+        {"notes/rounding": 0, **notes} | {key: values[:, a:b] for key, values in columns.items()}
+        for a, b in itertools.pairwise([0, *cuts, None])
+    ]
 
 
 def chains_of(x, **weights):
-    return ff.Chains(acceptance=1.0, **common(x), **weights)
+    return ff.Chains(SYSTEM, chunks_of(x, {}, acceptance=np.ones_like(x), **weights))
 
 
-def draws_of(x, weights, walkers):
+def draws_of(x, weights, walkers, cuts=()):
     """The walkers lie in plus and minus by turns."""
     states = np.resize(np.eye(2, dtype=bool), (len(walkers), 2))
-    return ff.WeightedDraws(
-        log_weight=weights, walker_log_weight=walkers, walker_states=states, **common(x)
-    )
+    notes = {"walker_log_weight": walkers, "walker_states": states, "population": 1}
+    return ff.WeightedDraws(SYSTEM, chunks_of(x, notes, cuts, log_weight=weights))
 
 
 def correlated(rng, rho=0.8, shape=(32, 2000)):
@@ -120,7 +128,30 @@ def test_few_draws_are_withheld(rng):
 
 @pytest.mark.parametrize("shape", [0.3, 0.9])
 def test_pareto_k_finds_a_known_tail(shape, rng):
-    assert pareto_k(shape * rng.exponential(size=200_000)) == pytest.approx(shape, abs=0.15)
+    log_weights = shape * rng.exponential(size=(20, 10_000))
+    ours = Weights.of(log_weights, log_weights.size).pareto_k()
+    assert ours == pytest.approx(shape, abs=0.15)
+    whole = np.exp(log_weights).reshape(1, -1)
+    assert ours == pytest.approx(array_stats.pareto_khat(whole, r_eff=1.0, tail="right"))
+
+
+def test_estimates_do_not_depend_on_where_chunks_end(rng):
+    x, cuts = correlated(rng, shape=(8, 30_011)), (1, 700, 12_345)
+    at = {"log_weight": log_weight(x, 1.3), "flow_log_weight": log_weight(1.3 * x[::-1], 1.3)}
+    flat, flat_weights = 1.3 * x.reshape(1, -1), log_weight(1.3 * x.reshape(1, -1), 1.3)
+    for whole, cut in (
+        (chains_of(x, **at), chains_of(x, cuts=cuts, **at)),
+        (draws_of(flat, flat_weights, x[0, :8]), draws_of(flat, flat_weights, x[0, :8], cuts)),
+    ):
+        assert cut.bins.size > 1
+        assert cut.estimate("x2").value == pytest.approx(np.mean(cut.weights * cut.series["x2"]))
+        for name in ("x2", "log_z", "delta_f.minus"):
+            assert astuple(cut.estimate(name))[:3] == pytest.approx(
+                astuple(whole.estimate(name))[:3]
+            )
+        np.testing.assert_allclose(
+            cut.surface("x", limits=(-3, 3))[1:], whole.surface("x", limits=(-3, 3))[1:]
+        )
 
 
 def test_heavy_tails_are_withheld(rng):
@@ -145,7 +176,7 @@ def test_a_rare_state_has_its_own_coverage_check(rng):
 
 def test_a_nan_weight_is_not_dropped(rng):
     samples = weighted(rng)
-    samples.log_weight[0, 7] = np.nan
+    samples.chunks[0]["log_weight"][0, 7] = np.nan
     assert "not finite" in samples.estimate("x").reason
     assert samples.ess == 0
 

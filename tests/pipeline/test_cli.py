@@ -90,7 +90,7 @@ def test_the_command_line_starts_without_torch():
 
 def test_the_answer_is_the_most_precise_estimate_unless_samplers_disagree():
     def best(**estimates):
-        methods = {name: MethodResult(1, 1, None, {"x": e}) for name, e in estimates.items()}
+        methods = {name: MethodResult(1, 1, {"x": e}) for name, e in estimates.items()}
         return ff.Results(Path(), None, methods, {}).best("x")
 
     precise, rough = ff.Estimate(1.0, 0.01), ff.Estimate(1.1, 0.1)

@@ -4,7 +4,8 @@ import pytest
 from helpers import ROOT
 
 import fieldflow as ff
-from fieldflow.pipeline.config import Config, SampleConfig, TrainConfig
+from fieldflow.pipeline.config import Config, SampleConfig
+from fieldflow.training.loop import TrainOptions
 
 CHAIN = "system: {kind: phi4_chain, sites: 8}\n"
 
@@ -77,7 +78,7 @@ def test_a_reference_is_dropped_when_the_system_changes():
 @pytest.mark.parametrize(
     ("function", "section"),
     [
-        (ff.train, TrainConfig()),
+        (ff.train, TrainOptions()),
         (ff.flow_mcmc, SampleConfig().flow_mcmc),
         (ff.neutra_mcmc, SampleConfig().neutra_mcmc),
         (ff.local_mcmc, SampleConfig().local_mcmc),
@@ -88,5 +89,5 @@ def test_configs_and_functions_share_their_defaults(function, section):
     defaults = dict(whole) | dict(whole.sample) | dict(section)
     parameters = inspect.signature(function).parameters
     assert set(dict(section)) <= set(parameters)
-    for name in set(parameters) & set(defaults) - {"system"}:
+    for name in set(parameters) & set(defaults) - {"system", "flow"}:
         assert parameters[name].default == defaults[name], name

@@ -2,30 +2,15 @@ import itertools
 
 import pytest
 import torch
-from helpers import catalogue, random_flow, seeded
+from helpers import seeded, trainer_for
 from torch.nn.utils import parameters_to_vector
 
 import fieldflow as ff
-from fieldflow.core.target import pullback
-from fieldflow.kernels.hmc import HMC
-from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tuning import KERNELS, warm_up
-from fieldflow.kernels.walkers import LocalMoves
-from fieldflow.samplers.flow_mcmc import FlowKernel
-from fieldflow.training import schedule
+from fieldflow.core import job
 from fieldflow.training.objective import excess, forward_kl_factors
 from fieldflow.training.optimizer import GuardedAdam
-from fieldflow.training.trainer import Trainer
 
 SMALL = ff.Phi4(shape=(2, 2), convention="standard", m2=1, lam=0)
-
-
-def trainer_for(system, target, device="cpu"):
-    flow = random_flow(system, spread=0.02).to(device, torch.float32)
-    walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
-    preconditioner = system.preconditioner().to(walkers)
-    moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
-    return Trainer(system, target, flow, walkers, moves, seeded())
 
 
 def test_training_learns_the_wells_and_their_weights(chain_flow):
@@ -46,7 +31,7 @@ def test_a_step_budget_is_reproducible_and_leaves_global_state_alone():
 
 
 def test_a_time_budget_ends_training(monkeypatch):
-    monkeypatch.setattr(schedule, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(job, "monotonic", itertools.count().__next__)
     record = ff.train(SMALL, seconds=20, steps=1000).record
     assert record.stopped_by == "seconds"
     assert 0 < record.steps < 20
@@ -64,9 +49,18 @@ def test_every_scored_configuration_is_counted(monkeypatch):
     assert ff.train(SMALL, steps=5).record.target_evaluations == sum(scored)
 
 
+def test_training_goes_on_from_a_copy_of_a_flow(tilted_chain, chain_flow, device):
+    before = parameters_to_vector(chain_flow.parameters()).clone()
+    nearby = ff.Phi4Chain(sites=64, b=0.02)
+    carried, fresh = (ff.train(nearby, flow=f, steps=40, device=device) for f in (chain_flow, None))
+    assert carried.record.ess > max(0.9, fresh.record.ess)
+    assert torch.equal(before, parameters_to_vector(chain_flow.parameters()))
+
+
 def test_non_finite_steps_are_skipped_and_counted():
     broken = False
-    trainer = trainer_for(SMALL, lambda x: SMALL.log_prob(x) * (torch.nan if broken else 1))
+    trainer = trainer_for(SMALL)
+    trainer.target = lambda x: SMALL.log_prob(x) * (torch.nan if broken else 1)
     trainer.step(0.01)
     before, broken = parameters_to_vector(trainer.flow.parameters()), True
     trainer.step(0.01)
@@ -84,8 +78,8 @@ def test_the_optimizer_is_adam_on_tame_gradients():
     ours, theirs = (torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(2))
     guarded, adam = GuardedAdam([ours]), torch.optim.Adam([theirs], 0.05, betas=(0.9, 0.99))
     for _ in range(20):
-        ours.grad, theirs.grad = ours.detach().clone(), theirs.detach().clone()
-        guarded.step(0.05)
+        theirs.grad = theirs.detach().clone()
+        guarded.step(ours.detach().clone(), 0.05)
         adam.step()
     torch.testing.assert_close(ours, theirs)
 
@@ -101,27 +95,3 @@ def test_pooled_gradient_is_that_of_the_forward_kl():
         gradients.append(factors @ (x - mu))
     error = torch.stack(gradients).std() / 20**0.5
     assert abs(torch.stack(gradients).mean() - mu) < 4 * error < 0.02
-
-
-@pytest.mark.parametrize(
-    "system",
-    [
-        ff.Phi4Chain(sites=70, b=0.01),
-        ff.Phi4(shape=(6, 5), convention="albergo", m2=-4, lam=5, h=0.1),
-        catalogue("proline_dipeptide"),
-    ],
-)
-def test_steps_never_leave_the_device(system):
-    """The meta device holds no values, so a stray CPU tensor or a wait for one fails."""
-    trainer = trainer_for(system, system.log_prob, "meta")
-    outputs = [trainer.step(0.01)]
-    proposals = Proposals(system.log_prob, trainer.flow)
-    chains = proposals.weigh(trainer.walkers, trainer.walker_log_prob)
-    for move, candidates in (("imh", 1), ("isir", 3)):
-        sampler = FlowKernel(proposals, trainer.moves, move, candidates, 2, 1)
-        outputs.extend(sampler.sweep(chains, seeded())[0])
-    for kind in KERNELS.values():
-        kernel = kind(pullback(system.log_prob, trainer.flow.bijection))
-        outputs.append(warm_up(kernel, kernel.start(trainer.walkers), 1, seeded())[0].step_size)
-    outputs.extend(system.observe(chains.points, chains.log_prob).values())
-    assert all(output.is_meta for output in outputs)

@@ -1,0 +1,60 @@
+"""Work that advances in short steps, so that it can stop after any of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import monotonic
+from typing import ClassVar
+
+from fieldflow.core.progress import progress_bar
+from fieldflow.core.ranks import Ranks
+
+
+class Job(ABC):
+    """Building one is deterministic. All that changes afterwards is named in `saved`."""
+
+    name: ClassVar[str]
+    saved: ClassVar[tuple[str, ...]] = ("seconds",)
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.seconds, self._last_tick = 0.0, monotonic()
+
+    @property
+    @abstractmethod
+    def progress(self) -> float:
+        """The fraction that is done."""
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    @property
+    def note(self) -> str:
+        """A few words for the progress bar."""
+        return ""
+
+    def metrics(self) -> dict[str, float]:
+        """Figures for the log. Unlike a step, this may wait for the device."""
+        return {}
+
+    def prepare_to_save(self) -> None:  # noqa: B027
+        """Bring everything that is pending into the saved attributes."""
+
+    def tick(self) -> None:
+        """Add the time since the last tick to `seconds`."""
+        now = monotonic()
+        self.seconds, self._last_tick = self.seconds + now - self._last_tick, now
+
+    def start_clock(self) -> None:
+        """Leave out the time since the last tick, in which the job was not at work."""
+        self._last_tick = monotonic()
+
+    def finish(self, progress: bool, watch: Callable[["Job"], None] = lambda job: None) -> None:
+        """Step to the end. `watch` sees the job before each step, and may raise to stop it."""
+        with progress_bar(self.name, progress) as update:
+            while True:
+                self.tick()
+                watch(self)
+                if self.progress >= 1:
+                    return
+                update(self.progress, self.note)
+                self.step()

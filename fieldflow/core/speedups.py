@@ -1,0 +1,57 @@
+"""When to compile, and when to replay CUDA graphs."""
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
+
+import torch
+
+from fieldflow.core.graphs import graphed, graphed_target
+from fieldflow.core.options import Compile
+from fieldflow.core.system import System
+from fieldflow.core.target import Target
+
+Function = TypeVar("Function", bound=Callable)
+
+# Eager CPU seconds past which compiling a flow, about a minute on two cores, repays itself.
+REPAYS_COMPILING = 300.0
+# A rough cost of one coordinate in one pass through a flow. Deciding from a count of work, and
+# not from a clock, keeps runs with a step budget reproducible.
+SECONDS_PER_COORDINATE = 2e-7
+
+
+class Speedups(NamedTuple):
+    compiling: bool = False
+    graphs: bool = False
+
+    @classmethod
+    def choose(
+        cls,
+        choice: Compile,
+        system: System,
+        device: torch.device,
+        passes: float,
+        seconds: float = 0.0,
+    ) -> "Speedups":
+        """For a job of that many points through a flow, or of that duration."""
+        if choice is False:
+            return cls()
+        expected = max(seconds, passes * system.dim * SECONDS_PER_COORDINATE)
+        has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
+        repays = expected >= REPAYS_COMPILING and has_compiler and system.traceable
+        return cls(choice is True or repays, device.type == "cuda" and system.traceable)
+
+    def function(self, function: Function) -> Function:
+        """For a function that `graphed` can take."""
+        return graphed(compiled(function, self.compiling), self.graphs)
+
+    def target(self, target: Target) -> Target:
+        return graphed_target(compiled(target, self.compiling), self.graphs)
+
+
+EAGER = Speedups()
+
+
+def compiled(function: Function, enabled: bool) -> Function:
+    return cast(Function, torch.compile(function, dynamic=False)) if enabled else function

@@ -1,0 +1,78 @@
+"""From a config file and overrides to a `Config`."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.system import System
+from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
+
+# Imported on demand, so that a lattice run loads neither OpenMM nor MDTraj.
+KINDS = {
+    "phi4_chain": "fieldflow.lattice.chain:Phi4Chain",
+    "phi4": "fieldflow.lattice.periodic:Phi4",
+    "molecule": "fieldflow.molecule.system:Molecule",
+}
+
+
+def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
+    """Read a config file, with overrides of the form `key.path=value`."""
+    return config_from(read_mapping(Path(path)), Path(path), overrides)
+
+
+def config_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = ()) -> Config:
+    """The same from a file's content, which is changed on the way."""
+    system_file, changes = path, [_split(override) for override in overrides]
+    within_system = [change for change in changes if change[0][:-1][:1] == ["system"]]
+    for change in changes:
+        if change not in within_system:
+            _assign(content, *change)
+    if isinstance(content.get("system"), str):
+        system_file = path.parent / content["system"]
+        content["system"] = read_mapping(system_file)
+    for change in within_system:
+        _assign(content, *change)
+    if isinstance(content.get("reference"), str):
+        content["reference"] = _reference(path.parent / content["reference"], content.get("system"))
+    if "system" in content:
+        content["system"] = _system(content, system_file)
+    return validate(Config, content, path)
+
+
+def _split(override: str) -> tuple[list[str], Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {override}: write key.path=value, such as train.seconds=60")
+    return key.strip().split("."), parse(text, f"--set {override}")
+
+
+def _assign(content: dict[str, Any], keys: list[str], value: Any) -> None:
+    for key in keys[:-1]:
+        if content.get(key) is None:
+            content[key] = {}
+        content = content[key]
+        if not isinstance(content, dict):
+            raise InputError(f"--set {'.'.join(keys)}: {key} holds a value, and has no keys")
+    content[keys[-1]] = value
+
+
+def _system(content: dict[str, Any], path: Path) -> System:
+    block = content["system"]
+    kind = block.get("kind") if isinstance(block, dict) else None
+    if not isinstance(kind, str) or kind not in KINDS:
+        found = "none was given" if kind is None else f"found {kind}"
+        raise InputError(f"{path}: system.kind: should be one of {', '.join(KINDS)} ({found})")
+    return validate(resolve_name(KINDS[kind]), content, path, prefix=("system",))
+
+
+def _reference(path: Path, system: Any) -> Any:
+    """A catalogue entry's known values, or none if they belong to another system."""
+    content = read_mapping(path)
+    if not isinstance(content.get("system"), str):
+        raise InputError(f"{path}: system: should be the path of the system that has these values")
+    theirs = read_mapping(path.parent / content["system"])
+    return content.get("values") if isinstance(system, dict) and {**theirs} == {**system} else {}

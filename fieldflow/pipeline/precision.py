@@ -1,0 +1,30 @@
+"""Deciding which method draws next, and how much, in a run to a precision."""
+
+import math
+
+from fieldflow.pipeline.config import SampleConfig
+from fieldflow.pipeline.results import Results
+
+# Aiming past the goal makes it rare to stop on an error that came out low by chance.
+MARGIN = 1.15
+LARGEST_GROWTH = 30  # a first error bar is too rough to aim farther from
+GROWTH_WHILE_WITHHELD, MOST_WHILE_WITHHELD = 4, 16
+
+
+def next_draws(results: Results, sample: SampleConfig) -> tuple[str, int] | None:
+    """A method and its new total, or None if the goals are met or out of reach.
+
+    This depends on the draws alone, and not on their timing, so a resumed run decides alike.
+    """
+    for name in results.imprecise:
+        method, answer = results.best(name)
+        if method and answer.error:
+            growth = min(LARGEST_GROWTH, MARGIN * (answer.error / sample.errors[name]) ** 2)
+            most = sample.max_draws
+        else:
+            method = min(results.methods, key=lambda method: results.methods[method].draws)
+            growth = GROWTH_WHILE_WITHHELD
+            most = min(sample.max_draws, MOST_WHILE_WITHHELD * sample.draws)
+        if (draws := results.methods[method].draws) < most:
+            return method, min(most, math.ceil(draws * growth))
+    return None

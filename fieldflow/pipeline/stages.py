@@ -1,0 +1,105 @@
+"""config -> flow -> samples -> estimates, each stage going on from wherever it had got to."""
+
+from typing import Any
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.flow import Flow
+from fieldflow.estimation.samples import Samples
+from fieldflow.flows.storage import load_flow, save_flow
+from fieldflow.pipeline.archives import replacing
+from fieldflow.pipeline.checkpoints import checkpoint_files
+from fieldflow.pipeline.folder import FLOW, RESULTS
+from fieldflow.pipeline.precision import next_draws
+from fieldflow.pipeline.products import write_products
+from fieldflow.pipeline.results import MethodResult, Results
+from fieldflow.pipeline.supervisor import Supervisor
+from fieldflow.samplers.flow_mcmc import FlowMcmc
+from fieldflow.samplers.local_mcmc import LocalMcmc
+from fieldflow.samplers.markov import ChainOptions
+from fieldflow.samplers.neural_is import NeuralIS
+from fieldflow.samplers.neutra_mcmc import Neutra
+from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.sampler import Sampler
+from fieldflow.training.loop import Training
+
+SAMPLERS: dict[str, Any] = {kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, LocalMcmc)}
+
+
+class Stages:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor, self.setup = supervisor, supervisor.setup
+        self.folder, self.config = supervisor.folder, supervisor.config
+        self.lead = supervisor.setup.ranks.lead
+        self.flow: Flow | None = None
+        self.samples: dict[str, Samples] = {}  # on the leader
+        self.methods: dict[str, MethodResult] = {}
+
+    def run(self) -> Results:
+        if self.config.needs_flow:
+            self.flow = self._trained_flow()
+        for method in self.config.sample.methods:
+            self._sample(method, self.config.sample.draws)
+        while more := next_draws(self._results(), self.config.sample):
+            self._sample(*more)
+        self.lead(self._write)
+        return self._results()
+
+    def _results(self) -> Results:
+        record = self.flow.record if self.flow else None
+        return Results.of(self.folder.path, self.config, record, dict(self.methods))
+
+    def _trained_flow(self) -> Flow:
+        path = self.folder.path / FLOW
+        if not self.lead(self._has_flow):
+            training = Training(self.setup, self.config.training, self.config.start)
+            self.supervisor.restore(training, self.supervisor.last_good(training.name))
+            self.supervisor.finish(training)
+            self.lead(lambda: self._store(training.result()))
+        # From the file even now, so that a resumed run computes with the very same tensors.
+        return load_flow(path).to(self.setup.device)
+
+    def _has_flow(self) -> bool:
+        """A torn flow file is made again from the last checkpoint of its training."""
+        path = self.folder.path / FLOW
+        try:
+            return path.exists() and bool(load_flow(path))
+        except InputError:
+            if any(checkpoint_files(self.folder.path, Training.name)):
+                return False
+            raise
+
+    def _store(self, flow: Flow) -> None:
+        with replacing(self.folder.path / FLOW) as partial:
+            save_flow(flow, partial)
+
+    def _sample(self, method: str, draws: int) -> None:
+        checkpoint = self.supervisor.last_good(method)
+        stored = checkpoint.recorder if checkpoint else {}
+        draws = max(draws, stored.get("goal", 0))
+        if stored.get("count", 0) < draws:
+            self.supervisor.stop_if_asked()
+            sampler = self._sampler(method, draws, stored.get("chains"))
+            self.supervisor.restore(sampler, checkpoint)
+            sampler.recorder.goal = draws
+            self.supervisor.finish(sampler)
+        self.methods[method] = self.lead(lambda: self._estimate(method))
+
+    def _sampler(self, method: str, draws: int, chains: int | None) -> Sampler:
+        chunks = self.folder.chunks(method)
+        request = Request(draws, configurations=self.config.configurations, chunks=chunks)
+        arguments: list[Any] = [] if method == LocalMcmc.name else [self.flow]
+        if options := getattr(self.config.sample, method, None):
+            if chains and isinstance(options, ChainOptions):
+                options = options.model_copy(update={"chains": chains})
+            arguments.append(options)
+        return SAMPLERS[method](self.setup, request, *arguments)
+
+    def _estimate(self, method: str) -> MethodResult:
+        samples = self.folder.samples(method, self.config.system)
+        assert samples is not None
+        self.samples[method] = samples
+        return MethodResult.of(samples, self.config.quantities)
+
+    def _write(self) -> None:
+        write_products(self.folder.path, self.config, self.samples)
+        self.folder.write(RESULTS, self._results().as_json())

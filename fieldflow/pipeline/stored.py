@@ -1,0 +1,69 @@
+"""Reading a run folder, also while the run is going."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+from fieldflow.core.flow import Flow
+from fieldflow.core.system import System
+from fieldflow.estimation.samples import Samples
+from fieldflow.flows.storage import load_flow
+from fieldflow.pipeline.config import Config, Method
+from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
+from fieldflow.pipeline.loading import load_config
+from fieldflow.pipeline.results import MethodResult, Results
+
+
+def load_run(folder: str | PathLike[str]) -> "StoredRun":
+    """Open a run folder. Nothing in it is changed, and draws are read as they are needed."""
+    stored = RunFolder.existing(Path(folder).absolute())
+    return StoredRun(stored, load_config(stored.path / CONFIG))
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    config: Config
+
+    @property
+    def system(self) -> System:
+        return self.config.system
+
+    @cached_property
+    def flow(self) -> Flow | None:
+        """None until training has ended."""
+        return load_flow(path) if (path := self.folder.path / FLOW).exists() else None
+
+    @cached_property
+    def samples(self) -> dict[str, Samples]:
+        """By method, as far as each has got."""
+        methods = dict.fromkeys([*self.config.sample.methods, *get_args(Method)])
+        found = {method: self.folder.samples(method, self.system) for method in methods}
+        return {method: samples for method, samples in found.items() if samples}
+
+    @cached_property
+    def attempts(self) -> list[dict[str, Any]]:
+        """The versions, hardware and outcome of the start and of each resume."""
+        return self.folder.read(RECORD).get("attempts", [])
+
+    @property
+    def status(self) -> str:
+        if self.attempts:
+            return self.attempts[-1].get("outcome", "running, or killed")
+        return "finished" if self.folder.read(RESULTS) else "stopped"
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return self.folder.metrics()
+
+    @cached_property
+    def results(self) -> Results:
+        """Those of a finished run, or else the estimates from the draws so far."""
+        if self.status == "finished" and (content := self.folder.read(RESULTS)):
+            return Results.from_json(content, self.folder.path, self.config)
+        quantities = self.config.quantities
+        methods = {name: MethodResult.of(s, quantities) for name, s in self.samples.items()}
+        record = self.flow.record if self.flow else None
+        return Results.of(self.folder.path, self.config, record, methods)

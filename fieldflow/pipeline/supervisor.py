@@ -1,0 +1,110 @@
+"""Running a job under a timer: checkpoints, the metrics log, and stopping when asked."""
+
+import math
+import signal
+import sys
+from dataclasses import dataclass, field
+from time import monotonic
+
+from fieldflow.core.errors import Stopped
+from fieldflow.core.job import Job
+from fieldflow.core.setup import Setup
+from fieldflow.core.snapshots import restore, snapshot
+from fieldflow.pipeline.archives import Damaged
+from fieldflow.pipeline.checkpoints import (
+    Checkpoint,
+    checkpoint_files,
+    read_checkpoint,
+    write_checkpoint,
+)
+from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.folder import RunFolder
+from fieldflow.pipeline.signals import Listener
+
+SECONDS_BETWEEN_ROWS, GROWTH_BETWEEN_ROWS = 0.5, 1.005
+
+
+@dataclass
+class Supervisor:
+    folder: RunFolder
+    config: Config
+    setup: Setup
+    listener: Listener
+    shows_progress: bool
+    saving_seconds: float = 0.0
+    has_stepped: bool = False
+    """The time limit waits for one step, so that a job that requeues itself cannot loop."""
+    last_saved: float = field(default_factory=monotonic)
+    next_row: float = 0.0
+
+    def last_good(self, stage: str) -> Checkpoint | None:
+        """The latest checkpoint that is whole, as are its chunks. Later work is undone."""
+        return self.setup.ranks.lead(lambda: self._rewind(stage))
+
+    def restore(self, job: Job, checkpoint: Checkpoint | None) -> None:
+        if checkpoint:
+            restore(job, checkpoint.snapshots, job.ranks, self.setup.device)
+            job.start_clock()
+
+    def finish(self, job: Job) -> None:
+        self.next_row, before = 0.0, None
+
+        def watch(job: Job) -> None:
+            nonlocal before
+            self.has_stepped |= before is job
+            before = job
+            self._watch(job)
+
+        job.finish(self.shows_progress, watch)
+        self._save(job)
+
+    def stop_if_asked(self) -> None:
+        if reason := self._reason_to_stop(*self.setup.ranks.maximum(*self._alarms())):
+            raise Stopped(reason)
+
+    def _watch(self, job: Job) -> None:
+        due = monotonic() - self.last_saved >= self.config.checkpoint_seconds
+        # One clock for all ranks, so that they take the same steps at the same learning rate.
+        job.seconds, is_due, *alarms = job.ranks.maximum(job.seconds, due, *self._alarms())
+        if job.ranks.leads and (job.seconds >= self.next_row or job.progress >= 1):
+            self.next_row = GROWTH_BETWEEN_ROWS * job.seconds + SECONDS_BETWEEN_ROWS
+            figures = {name: x for name, x in job.metrics().items() if math.isfinite(x)}
+            self.folder.log({"stage": job.name, "seconds": job.seconds} | figures)
+        reason = self._reason_to_stop(*alarms)
+        if job.progress < 1 and (reason or is_due):
+            self._save(job)
+            if reason:
+                raise Stopped(f"{reason}, with {job.name} at {job.progress:.0%}")
+
+    def _alarms(self) -> tuple[int, bool]:
+        elapsed = monotonic() - self.listener.started
+        late = self.has_stepped and elapsed >= (self.config.wall_seconds or math.inf)
+        return self.listener.received, late
+
+    def _reason_to_stop(self, received: float, late: float) -> str | None:
+        if received:
+            return f"received {signal.Signals(int(received)).name}"
+        return f"reached wall_seconds ({self.config.wall_seconds:g})" if late else None
+
+    def _save(self, job: Job) -> None:
+        started = monotonic()
+        job.prepare_to_save()
+        checkpoint = Checkpoint(job.progress, job.ranks.gather(snapshot(job)))
+        job.ranks.lead(lambda: write_checkpoint(self.folder.path, job.name, checkpoint))
+        self.last_saved = monotonic()
+        self.saving_seconds += self.last_saved - started
+
+    def _rewind(self, stage: str) -> Checkpoint | None:
+        chunks, found = self.folder.chunks(stage), None
+        for path in checkpoint_files(self.folder.path, stage):
+            try:
+                checkpoint = read_checkpoint(path)
+                chunks.verify(checkpoint.recorder.get("written", 0))
+                found = checkpoint
+                break
+            except Damaged as damage:
+                print(f"{damage}, so {stage} goes back before {path.name}", file=sys.stderr)
+                path.unlink()  # or it would become the next checkpoint's backup
+        chunks.keep_first(found.recorder.get("written", 0) if found else 0)
+        self.folder.rewind_log(stage, found.snapshots[0]["seconds"] if found else -1)
+        return found

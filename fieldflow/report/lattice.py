@@ -1,0 +1,65 @@
+"""Pictures of a lattice field."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fieldflow.estimation.samples import Samples
+from fieldflow.pipeline.stored import StoredRun
+from fieldflow.report.canvas import Picture, band, picture
+
+FIELDS_SHOWN = 6
+
+
+def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]:
+    if not passed:
+        return
+    yield picture(
+        "Magnetization",
+        "The distribution of m, and its free energy. Bands are one standard error, and bins with "
+        "too few draws are left out.",
+        [partial(_magnetization, passed, as_density) for as_density in (True, False)],
+    )
+    first = next(iter(passed.values()))
+    if run.config.configurations:
+        kept = type(first)(first.system, first.chunks[:1]).kept
+        assert kept.configurations is not None
+        fields = kept.configurations.flatten(0, 1)[kept.resampled(FIELDS_SHOWN)].numpy()
+        reach = np.abs(fields).max()
+        yield picture(
+            "Configurations",
+            "Draws of the field, chosen by weight."
+            + " Red is positive and blue is negative." * (fields.ndim > 2)
+            + " Each is one plane of the lattice." * (fields.ndim > 3),
+            [partial(_field, field, reach) for field in fields],
+            columns=FIELDS_SHOWN,
+            row_height=1.8,
+        )
+
+
+def _magnetization(passed: Mapping[str, Samples], as_density: bool, axes: Axes) -> None:
+    first = next(iter(passed.values()))
+    reach = 1.02 * np.abs(first.chunks[0]["series/magnetization"]).max()
+    for method, samples in passed.items():
+        (m,), value, error = samples.surface("magnetization", bins=80, limits=(-reach, reach))
+        if as_density:
+            value = np.exp(-value) / (np.nansum(np.exp(-value)) * (m[1] - m[0]))
+            error = value * error
+        band(axes, m, value, error, method)
+    axes.set(xlabel="m", ylabel="probability density" if as_density else "-ln P(m)")
+    if as_density:
+        axes.set_ylim(bottom=0)
+        axes.legend()
+
+
+def _field(field: np.ndarray, reach: float, axes: Axes) -> None:
+    axes.set_title(f"m = {field.mean():.3g}")
+    if field.ndim == 1:
+        axes.plot(field, color="#333333", linewidth=0.8)
+        axes.set(ylim=(-reach, reach), xlabel="site")
+    else:
+        plane = field.reshape(*field.shape[:2], -1)[..., 0]
+        axes.imshow(plane, cmap="RdBu_r", vmin=-reach, vmax=reach, interpolation="nearest")
+        axes.set_axis_off()

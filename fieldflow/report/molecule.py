@@ -1,0 +1,72 @@
+"""Pictures of a molecule."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from matplotlib.axes import Axes
+
+from fieldflow.estimation.samples import Samples
+from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.stored import StoredRun
+from fieldflow.report.canvas import COLOURS, Picture, band, picture
+
+TICKS = (-180, -90, 0, 90, 180)
+MOST_PANELS = 12
+
+
+def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]:
+    results = run.results
+    if names := [name for name in results.quantities if name.startswith("delta_f.")]:
+        yield picture(
+            "State free energies",
+            f"Above the state {run.system.state_names[0]}, with one standard error. A dashed line "
+            "is the reference.",
+            [partial(_free_energy, results, name) for name in names[:MOST_PANELS]],
+            row_height=1.7,
+        )
+    if not passed:
+        return
+    method, samples = next(iter(passed.items()))
+    if pairs := [names for names in run.system.surfaces if len(names) == 2]:
+        yield picture(
+            "Ramachandran surfaces",
+            f"The free energy in kT, from {method}. White bins have too few draws.",
+            [partial(_surface, samples, names) for names in pairs[:MOST_PANELS]],
+            row_height=3.9 if len(pairs) < 3 else 2.7,
+        )
+    if singles := [names[0] for names in run.system.surfaces if len(names) == 1]:
+        yield picture(
+            "Torsion profiles",
+            "Bands are one standard error, and bins with too few draws are left out.",
+            [partial(_profile, passed, name) for name in singles[:MOST_PANELS]],
+        )
+
+
+def _free_energy(results: Results, name: str, axes: Axes) -> None:
+    labels = []
+    for row, (method, result) in enumerate(results.methods.items()):
+        estimate = result.estimates[name]
+        labels.append(method + " (withheld)" * bool(estimate.reason))
+        if estimate.value is not None:
+            axes.errorbar(estimate.value, row, xerr=estimate.error, fmt="o", color=COLOURS[method])
+    if name in results.reference:
+        value, error = results.reference[name]
+        axes.axvline(value, color="black", linestyle="--", linewidth=0.8)
+        axes.axvspan(value - error, value + error, color="black", alpha=0.08, linewidth=0)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel=f"{name} (kT)", ylim=(len(labels) - 0.5, -0.5))
+
+
+def _surface(samples: Samples, names: tuple[str, ...], axes: Axes) -> None:
+    surface = samples.surface(*names)
+    mesh = axes.pcolormesh(*surface.centres, surface.value.T, cmap="viridis")
+    axes.figure.colorbar(mesh, ax=axes, label="kT")
+    axes.set(xlabel=names[0], ylabel=names[1], xticks=TICKS, yticks=TICKS, aspect="equal")
+
+
+def _profile(passed: Mapping[str, Samples], name: str, axes: Axes) -> None:
+    for method, samples in passed.items():
+        (angle,), value, error = samples.surface(name)
+        band(axes, angle, value, error, method)
+    axes.set(xlabel=f"{name} (degrees)", ylabel="free energy (kT)", xticks=TICKS)
+    axes.legend()

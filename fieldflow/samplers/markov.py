@@ -1,0 +1,94 @@
+"""What the samplers that run chains share."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from fieldflow.core.options import ChainCount, KernelName, Repeats, Section
+from fieldflow.core.runtime import batch_size
+from fieldflow.core.setup import Setup
+from fieldflow.estimation.chains import Chains
+from fieldflow.kernels.kernel import Kernel, State
+from fieldflow.kernels.walkers import LocalMoves, settle_walkers
+from fieldflow.samplers.recorder import Recorder, Request
+from fieldflow.samplers.sampler import Sampler
+
+MIN_WARMUP = 200
+MOST_STEPS_AT_ONCE = 32
+
+
+class ChainOptions(Section):
+    chains: ChainCount | None = None
+    kernel: KernelName = "hmc"
+    leapfrog_steps: Repeats | None = None
+
+    @model_validator(mode="after")
+    def _leapfrog_needs_hmc(self) -> Self:
+        if self.leapfrog_steps is not None and self.kernel != "hmc":
+            raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
+        return self
+
+
+class ChainSampler(Sampler[Chains]):
+    """Chains that start at rest in every mode."""
+
+    saved: ClassVar[tuple[str, ...]] = (*Sampler.saved, "warmed", "warmup")
+    result_type = Chains
+
+    def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
+        super().__init__(setup)
+        chains = setup.ranks.rounded(options.chains or _usual_chains(request.draws, setup.device))
+        self.recorder = Recorder(setup, request, chains, as_chains=True)
+        # A chain that passes the checks relaxes in a twentieth of its length.
+        self.warmed, self.warmup = 0, max(MIN_WARMUP, self.recorder.rows_left // 5)
+
+    @property
+    def warming_up(self) -> bool:
+        return self.warmed < self.warmup
+
+    def settled(self) -> tuple[Tensor, LocalMoves]:
+        """This rank's share of the starting points, and tuned local moves."""
+        system, generator = self.setup.system, self.setup.shared_stream(self.name)
+        points, moves = settle_walkers(
+            system, system.log_prob, self.recorder.width, self.setup.dtype, generator
+        )
+        return self.ranks.share(points), moves
+
+
+class KernelSampler(ChainSampler):
+    """Runs one local kernel, which is tuned in the warm-up and then frozen."""
+
+    saved = (*ChainSampler.saved, "kernel", "state")
+    sharded = ("state",)
+    kernel: Kernel
+    state: State
+
+    @abstractmethod
+    def record(self, visited: State, acceptance: Tensor) -> None:
+        """Take several steps' states at once, flat in the order (draw, chain)."""
+
+    def advance(self) -> None:
+        rows = batch_size(self.setup.system.dim, self.setup.device) // len(self.state.position)
+        rows = min(max(1, rows), MOST_STEPS_AT_ONCE)
+        if self.warming_up:
+            for _ in range(min(rows, self.warmup - self.warmed)):
+                self.state, acceptance = self.kernel.step(self.state, self.generator)
+                self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
+                self.warmed += 1
+            return
+        steps = []
+        for _ in range(min(rows, self.recorder.rows_left)):
+            self.state, acceptance = self.kernel.step(self.state, self.generator)
+            steps.append((self.state.position, self.state.log_prob, acceptance.float()))
+        position, log_prob, acceptance = map(torch.cat, zip(*steps, strict=True))
+        self.record(State(position, log_prob), acceptance)
+
+
+def _usual_chains(draws: int, device: torch.device) -> int:
+    """As many as leave each over a thousand long, for the checks."""
+    most = 256 if device.type == "cpu" else 4096
+    return min(most, max(16, 2 ** int(math.log2(max(1, draws // 1000)))))
