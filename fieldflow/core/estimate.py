@@ -4,6 +4,10 @@ import math
 from dataclasses import dataclass
 
 
+class Withheld(Exception):
+    """A check failed. The message gives the reason and what to try."""
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A value with one standard error and its effective sample size.
@@ -22,6 +26,11 @@ class Estimate:
     @classmethod
     def withheld(cls, reason: str) -> "Estimate":
         return cls(None, None, reason=reason)
+
+    def scaled(self, factor: float) -> "Estimate":
+        if self.value is None or self.error is None:
+            return self
+        return Estimate(factor * self.value, abs(factor) * self.error, self.ess)
 
     def deviation(self, value: float, error: float = 0.0) -> float:
         """The signed distance from another value, in combined standard errors."""

@@ -12,7 +12,7 @@ from fieldflow.core.ranks import Ranks
 class Job(ABC):
     """Building one is deterministic. All that changes afterwards is named in `saved`."""
 
-    name: ClassVar[str]
+    name: str
     saved: ClassVar[tuple[str, ...]] = ("seconds",)
 
     def __init__(self, ranks: Ranks) -> None:

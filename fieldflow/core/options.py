@@ -45,7 +45,8 @@ Candidates = Annotated[Whole, Field(ge=2, le=1024)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Precision = Literal["float32", "float64"]
 Compile = Literal["auto", True, False]
-KernelName = Literal["mala", "hmc", "random_walk", "elliptical_slice"]
+LatentKernelName = Literal["mala", "hmc", "random_walk", "elliptical_slice"]
+KernelName = Literal["auto", "cluster", LatentKernelName]
 MoveName = Literal["imh", "isir"]
 OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
 

@@ -34,10 +34,12 @@ class Speedups(NamedTuple):
         passes: float,
         seconds: float = 0.0,
     ) -> "Speedups":
-        """For a job of that many points through a flow, or of that duration."""
+        """For a job of that many points through a flow, or of that duration if it is shorter."""
         if choice is False:
             return cls()
-        expected = max(seconds, passes * system.dim * SECONDS_PER_COORDINATE)
+        expected = min(
+            filter(None, [seconds, passes * system.dim * SECONDS_PER_COORDINATE]), default=0
+        )
         has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
         repays = expected >= REPAYS_COMPILING and has_compiler and system.traceable
         return cls(choice is True or repays, device.type == "cuda" and system.traceable)

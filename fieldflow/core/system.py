@@ -1,14 +1,16 @@
 """What a domain gives the engine."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.target import Target
 
@@ -73,6 +75,18 @@ class System(ABC):
     def build_flow(self, points: Tensor) -> Flow:
         """An untrained flow, with its scales set from points that are at rest in their modes."""
 
+    def check_start(self, flow: Flow) -> None:
+        """Refuse a flow that `flow_from` cannot use."""
+        flow.require_dim(self.dim)
+
+    def flow_from(self, start: Flow, points: Tensor) -> Flow:
+        """Like `build_flow`, but going on from one that was trained before."""
+        return copy.deepcopy(start)
+
+    def smaller(self) -> "System | None":
+        """A cheaper system, whose trained flow is a good start for this one."""
+        return None
+
     @property
     @abstractmethod
     def state_names(self) -> tuple[str, ...]:
@@ -96,9 +110,24 @@ class System(ABC):
         """The system's own estimates, by name."""
 
     @property
+    def optional(self) -> dict[str, Derived]:
+        """More of them, which a run reports only when they are asked for."""
+        return {}
+
+    @property
+    def curves(self) -> tuple[str, ...]:
+        """Families NAME.0, NAME.1, ... of optional estimates, which a run writes as tables."""
+        return ()
+
+    @property
+    def log_z_multiples(self) -> dict[str, float]:
+        return {"log_z": 1.0}
+
+    @property
     def quantities(self) -> tuple[str, ...]:
-        """The name of everything that a run estimates."""
-        return ("log_z", *(f"delta_f.{name}" for name in self.state_names[1:]), *self.reported)
+        """The name of everything that a run estimates by default."""
+        differences = (f"delta_f.{name}" for name in self.state_names[1:])
+        return (*self.log_z_multiples, *differences, *self.reported)
 
     @property
     def surfaces(self) -> tuple[tuple[str, ...], ...]:
@@ -108,6 +137,14 @@ class System(ABC):
     @property
     def training_style(self) -> TrainingStyle:
         return TrainingStyle()
+
+    def local_kernel(self, device: torch.device) -> str:
+        """The name of the kernel that suits the system best."""
+        return "hmc"
+
+    def cluster_kernel(self, target: Target) -> Any:
+        """A `Kernel` on the points themselves."""
+        raise InputError("kernel: cluster is for lattice fields. Use hmc")
 
     @property
     def traceable(self) -> bool:

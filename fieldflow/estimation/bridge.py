@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.chunks import Chunk
 from fieldflow.estimation.moments import Bins
-from fieldflow.estimation.samples import MIN_ESS, Withheld
+from fieldflow.estimation.samples import MIN_ESS
 
 
 def bridge(chunks: Sequence[Chunk], bins: Bins) -> tuple[float, np.ndarray, float]:

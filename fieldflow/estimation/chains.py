@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from arviz_stats.base import array_stats
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.bridge import bridge
 from fieldflow.estimation.chunks import SERIES, Chunk, column
-from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples, Withheld
+from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50

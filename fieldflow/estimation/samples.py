@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.estimate import Estimate
+from fieldflow.core.estimate import Estimate, Withheld
 from fieldflow.core.system import System
 from fieldflow.estimation.chunks import (
     CONFIGURATIONS,
@@ -26,6 +26,7 @@ from fieldflow.estimation.chunks import (
 )
 from fieldflow.estimation.moments import Bins, Moments, moments_of
 from fieldflow.estimation.observables import Observable, evaluate
+from fieldflow.estimation.propagation import linearise, require_linear
 from fieldflow.estimation.surface import Surface, histogram_free_energy
 from fieldflow.estimation.weights import effective_count
 
@@ -35,10 +36,6 @@ if TYPE_CHECKING:
 MIN_ESS = 100
 MIN_VISITS = 25
 MIN_DRAWS_BEHIND_ERROR = 5
-
-
-class Withheld(Exception):
-    """A check failed. The message gives the reason and what to try."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,12 +84,13 @@ class Samples(ABC):
         return replace(self, chunks=chunks)
 
     def estimate(self, name: str) -> Estimate:
-        """One of `system.quantities`, or the mean of a recorded observable."""
-        if name == "log_z":
-            return self._checked(self._log_z, terms=self.system.dim)
-        if name in self.system.reported:
-            function, observables = self.system.reported[name]
-            return self.derive(function, *observables)
+        """One of `system.quantities` or `system.optional`, or the mean of a recorded observable."""
+        if factor := self.system.log_z_multiples.get(name):
+            return self._log_z.scaled(factor)
+        # An observable of the user's own comes before an optional estimate of the same name.
+        optional = {} if name in self.series else self.system.optional
+        if derived := (optional | self.system.reported).get(name):
+            return self.derive(derived.function, *derived.observables)
         if name.startswith("delta_f."):
             return self.delta_f(name.removeprefix("delta_f."))
         return self.derive(float, name)
@@ -207,9 +205,13 @@ class Samples(ABC):
     def _note(self, name: str) -> np.ndarray:
         return self.chunks[-1][NOTES + name]
 
+    @cached_property
     def _log_z(self) -> Estimate:
-        value, terms, ess = self.log_z_terms()
-        return Estimate(value, self.standard_error(terms), ess)
+        def compute() -> Estimate:
+            value, terms, ess = self.log_z_terms()
+            return Estimate(value, self.standard_error(terms), ess)
+
+        return self._checked(compute, terms=self.system.dim)
 
     def _require_recorded(self, observables: tuple[str, ...]) -> None:
         for name in observables:
@@ -240,29 +242,17 @@ class Samples(ABC):
                 raise Withheld(f"{name} is not finite at some draws")
         series = moments.terms[rows]
         errors = series.std((1, 2)) / math.sqrt(series[0].size)
-        value, slopes = _linearise(function, moments.means[rows], errors)
+        value, slopes = linearise(function, moments.means[rows], errors)
         terms = np.tensordot(slopes, series, 1)
         if not terms.any():
             raise Withheld("it did not vary over the draws, so its error is unknown")
         error = self.standard_error(terms)
         if effective_count(np.square(terms / error)) < MIN_DRAWS_BEHIND_ERROR:
             raise Withheld("a handful of draws set its error bar. Take more draws, or train longer")
+        unit = terms / terms.std()
+        one_error = (series * unit).mean((1, 2)) * error / terms.std()
+        require_linear(function, moments.means[rows], one_error, error)
         scaled = slopes / error
         return Estimate(
             value, error, float(scaled @ moments.covariance[np.ix_(rows, rows)] @ scaled)
         )
-
-
-def _linearise(
-    function: Callable[..., float], means: np.ndarray, errors: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Value and gradient. Differences, unlike autograd, work for any Python function."""
-    steps = np.maximum(0.01 * errors, 1e-9 * np.abs(means)) + np.finfo(float).tiny
-    try:
-        value = float(function(*means))
-        rises = [float(function(*means + d)) - float(function(*means - d)) for d in np.diag(steps)]
-    except (ArithmeticError, ValueError) as error:
-        raise Withheld(f"the function fails at the means {means}: {error}") from None
-    if not np.isfinite([value, *rises]).all():
-        raise Withheld(f"the function is not finite at the means {means}")
-    return value, np.array(rises) / (2 * steps)

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.chunks import SERIES, Chunk, column
-from fieldflow.estimation.samples import MIN_ESS, Samples, Withheld
+from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
 

@@ -14,7 +14,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.runtime import resolve_device
 from fieldflow.flows.affine import Profile, Rescale, Spread
-from fieldflow.flows.band import Band
+from fieldflow.flows.band import Band, CoupledBand
 from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
 from fieldflow.flows.normal import TwoSidedNormal
@@ -29,6 +29,7 @@ PARTS: dict[str, Any] = {
     "band": Band,
     "basis": Basis,
     "checkerboard_coupling": CheckerboardCoupling,
+    "coupled_band": CoupledBand,
     "dense_coupling": DenseCoupling,
     "profile": Profile,
     "rescale": Rescale,

@@ -2,14 +2,13 @@
 
 import torch
 
-from fieldflow.core.options import KernelName
 from fieldflow.core.target import Target
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
 from fieldflow.kernels.hmc import HMC, MALA
 from fieldflow.kernels.kernel import Kernel, State
 from fieldflow.kernels.random_walk import RandomWalk
 
-KERNELS: dict[KernelName, type[Kernel]] = {
+KERNELS: dict[str, type[Kernel]] = {
     "mala": MALA,
     "hmc": HMC,
     "random_walk": RandomWalk,
@@ -17,7 +16,7 @@ KERNELS: dict[KernelName, type[Kernel]] = {
 }
 
 
-def make_kernel(name: KernelName, target: Target, leapfrog_steps: int | None = None) -> Kernel:
+def make_kernel(name: str, target: Target, leapfrog_steps: int | None = None) -> Kernel:
     if name == "hmc" and leapfrog_steps:
         return HMC(target, leapfrog_steps=leapfrog_steps)
     return KERNELS[name](target)

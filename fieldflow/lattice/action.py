@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fieldflow.flows.basis import Basis
+
+TERMS = ("magnetization", "action.links", "action.squares", "action.fourth_powers")
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,34 @@ class Action:
         density = squares * (self.quadratic + self.quartic * squares)
         if self.field:
             density = density - self.field * phi
-        edge: Tensor | float = 0.0
-        if self.periodic:
-            links = sum((phi.roll(1, axis) - phi).square() for axis in range(len(self.shape)))
-        else:
-            links, edge = pad(phi, (0, 0, 1, 0)).diff(dim=0).square(), squares[-1]
+        links, edge = self._links(phi)
         density = (density + 0.5 * self.stiffness * links).flatten(end_dim=-2)
         total = density.sum(0, dtype=torch.float64) + 0.5 * self.stiffness * edge
         return total + self.constant * len(density)
+
+    def terms(self, points: Tensor) -> dict[str, Tensor]:
+        """The means over sites in which the action is linear, named as in TERMS."""
+        phi = points.T.contiguous().view(*self.shape, -1)
+        (links, edge), squares = self._links(phi), phi.square()
+        parts = (phi, links, squares, squares.square())
+        sums = [part.flatten(end_dim=-2).sum(0, dtype=torch.float64) for part in parts]
+        sums[1] += edge
+        return {name: total / self.volume for name, total in zip(TERMS, sums, strict=True)}
+
+    def density(self, m: Any, links: Any, squares: Any, fourth_powers: Any) -> Any:
+        """S / V from the terms."""
+        polynomial = self.quadratic * squares + self.quartic * fourth_powers - self.field * m
+        return 0.5 * self.stiffness * links + polynomial + self.constant
+
+    def virial(self, m: float, links: float, squares: float, fourth_powers: float) -> float:
+        """phi dS/dphi from the terms. Its mean is 1: the Schwinger-Dyson identity."""
+        return self.density(m, 2 * links, 2 * squares, 4 * fourth_powers) - self.constant
+
+    def _links(self, phi: Tensor) -> tuple[Any, Any]:
+        """The squared differences behind each site, and that beyond the end of a chain."""
+        if self.periodic:
+            return sum((phi.roll(1, axis) - phi).square() for axis in range(len(self.shape))), 0.0
+        return pad(phi, (0, 0, 1, 0)).diff(dim=0).square(), phi[-1].square()
 
     @property
     def volume(self) -> int:

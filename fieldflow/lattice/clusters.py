@@ -1,32 +1,54 @@
-"""Swendsen-Wang updates of the field's signs (Brower and Tamayo 1989)."""
+"""Metropolis sweeps with Swendsen-Wang updates of the field's signs (Brower and Tamayo 1989)."""
+
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.special import expit
 from torch import Tensor
 
+from fieldflow.flows.basis import coordinates, site_index
+from fieldflow.kernels.kernel import Kernel, State
 from fieldflow.lattice.action import Action
 
 
-def flip_clusters(action: Action, points: Tensor, sweeps: int, rng: np.random.Generator) -> Tensor:
-    """Resample the signs of the fields (batch, sites), keeping exp(-S) invariant.
+@dataclass(frozen=True)
+class Cluster(Kernel):
+    """Each of `updates` is a sweep over the sites, then a flip of each cluster by heat bath.
 
-    Where each site has deep wells of its own, no local move can do this.
+    It acts on the field itself, on the CPU. Clusters remove most of the critical slowing down, and
+    cross wells on a single site that no local move can. `target` must be that of `action`.
     """
-    phi = points.cpu().numpy().flatten()
-    site = np.arange(phi.size).reshape(-1, *action.shape)
-    if action.periodic:
-        axes = range(1, site.ndim)
-        here = np.tile(site.ravel(), len(axes))
-        there = np.concatenate([np.roll(site, 1, axis).ravel() for axis in axes])
-    else:
-        here, there = site[:, 1:].ravel(), site[:, :-1].ravel()
-    for _ in range(sweeps):
-        bonded = rng.exponential(size=here.size) < 2 * action.stiffness * phi[here] * phi[there]
-        bonds = coo_array((bonded[bonded], (here[bonded], there[bonded])), shape=(phi.size,) * 2)
-        count, cluster = connected_components(bonds, directed=False)
-        flipped = rng.random(count) < expit(-2 * action.field * np.bincount(cluster, phi))
-        phi = np.where(flipped[cluster], -phi, phi)
-    return torch.from_numpy(phi).view_as(points).to(points.device)
+
+    action: Action = field(kw_only=True)
+    updates: int = 3
+
+    ideal_acceptance = 0.45
+
+    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
+        from fieldflow.lattice.sweeps import update_fields  # numba is slow to import
+
+        action, like = self.action, state.position
+        fields = like.to("cpu", copy=True).contiguous()
+        seed = torch.randint(2**62, (), generator=generator, device=generator.device)
+        acceptance = update_fields(
+            fields.numpy(),
+            _neighbours(action.shape, action.periodic),
+            (action.stiffness, action.quadratic, action.quartic, action.field),
+            float(self.step_size),
+            self.updates,
+            int(seed),
+        )
+        return self.start(fields.to(like.device)), torch.from_numpy(acceptance).to(like.device)
+
+
+@cache
+def _neighbours(shape: tuple[int, ...], periodic: bool) -> np.ndarray:
+    """(sites, links): forwards along each axis, then backwards. One more site stands for a wall.
+
+    A side of one site links the site to itself, which adds nothing to the action.
+    """
+    steps = torch.eye(len(shape), dtype=torch.int64)[[not periodic or side > 1 for side in shape]]
+    ends = coordinates(shape)[:, None] + torch.cat([steps, -steps])
+    inside = ((ends >= 0) & (ends < torch.tensor(shape))).all(2) | periodic
+    return torch.where(inside, site_index(ends, shape), len(ends)).numpy().astype(np.uint32)

@@ -1,25 +1,26 @@
 """What the chain and the periodic lattice share."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from fieldflow.core.flow import Bijection, Composite
+from fieldflow.core.flow import Bijection, Composite, Flow
 from fieldflow.core.options import Options
 from fieldflow.core.system import Derived, System, mean_of
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
-from fieldflow.lattice.action import Action
-from fieldflow.lattice.clusters import flip_clusters
+from fieldflow.flows.transfer import basis_of, inherit
+from fieldflow.lattice.action import TERMS, Action
+from fieldflow.lattice.clusters import Cluster
 
 MAX_SITES = 2**18
 LARGEST_COEFFICIENT = 1e12
-CLUSTER_SWEEPS = 8
+CLUSTER_UPDATES = 40
 
 
 class ScalarField(Options, System):
@@ -64,11 +65,35 @@ class ScalarField(Options, System):
         latent = well.to(generator.device).expand(count, -1)
         latent = latent + torch.empty_like(latent).normal_(generator=generator)
         ordered, _ = self.preconditioner().to(latent)(latent)
-        seed = torch.randint(2**62, (), generator=generator, device=generator.device)
-        points = flip_clusters(action, ordered, CLUSTER_SWEEPS, np.random.default_rng(int(seed)))
+        kernel = replace(self.cluster_kernel(target), updates=CLUSTER_UPDATES)
+        points = kernel.step(kernel.start(ordered), generator)[0].position
         # Half go to each state, however rare one of them is.
         sides = 1 - 2 * (torch.arange(count, device=points.device) % 2)
         return points * (sides * points.sum(1).sign())[:, None]
+
+    def cluster_kernel(self, target: Target) -> Cluster:
+        """Its first step suits one site's spread, given its neighbours."""
+        precision = self.action.kinetic.mean().item() + self.action.mass_squared
+        return Cluster(target, 3 / precision**0.5, action=self.action)
+
+    def check_start(self, flow: Flow) -> None:
+        """A flow for a lattice of the same kind can start one of any size."""
+        basis, action = basis_of(flow), self.action
+        if not basis or (basis.periodic, len(basis.shape)) != (action.periodic, len(action.shape)):
+            super().check_start(flow)
+
+    def flow_from(self, start: Flow, points: Tensor) -> Flow:
+        """A copy if that fits the points best, and otherwise its interactions in a new flow."""
+        if (basis := basis_of(start)) is None:
+            return super().flow_from(start, points)
+        candidates = [inherit(self.build_flow(points), start)]
+        can_tilt = start.base.arguments["tilted"] or not self.action.field
+        if basis.shape == self.action.shape and can_tilt:
+            candidates.append(super().flow_from(start, points))
+        with torch.no_grad():
+            return max(
+                candidates, key=lambda flow: float(flow.to(points).log_prob(points[:256]).mean())
+            )
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -79,9 +104,9 @@ class ScalarField(Options, System):
         return torch.stack([total > 0, total < 0], 1)
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        m = points.mean(1, dtype=torch.float64)
-        return {
-            "magnetization": m,
+        terms = self.action.terms(points)
+        m = terms["magnetization"]
+        return terms | {
             "abs_magnetization": m.abs(),
             "magnetization_squared": m**2,
             "magnetization_fourth": m**4,
@@ -104,6 +129,14 @@ class ScalarField(Options, System):
             ),
             "action_density": mean_of("action_density"),
         }
+
+    @property
+    def optional(self) -> dict[str, Derived]:
+        return {"schwinger_dyson": Derived(self.action.virial, TERMS)}
+
+    @property
+    def log_z_multiples(self) -> dict[str, float]:
+        return {"log_z": 1.0, "free_energy_density": -1 / self.dim}
 
     def describe(self) -> dict[str, str]:
         return {

@@ -3,19 +3,24 @@
 import math
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import Count, Real
+from fieldflow.core.system import Derived
 from fieldflow.flows.affine import Rescale, Spread
-from fieldflow.flows.band import Band
+from fieldflow.flows.band import Band, BandLayer, CoupledBand
 from fieldflow.flows.coupling import CheckerboardCoupling
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.zero_mode import ZeroMode
 from fieldflow.lattice.action import Action
+from fieldflow.lattice.correlations import correlation_estimates, powers
 from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.levels import halvings, ladder
 
+LARGE_VOLUME = 256  # from here on, the weights matter more than exact shifts
 COUPLINGS = 4
 BANDS_PER_LEVEL = 4
 SQUARED_REACH = {1: 9, 2: 5, 3: 3, 4: 1}  # by dimension: 4, 12, 14 and 8 neighbours
@@ -73,12 +78,20 @@ class Phi4(ScalarField):
     def flow_shifts(self) -> tuple[int, ...]:
         """For each axis, the shift whose multiples leave the default flow's density unchanged.
 
-        An odd side has no checkerboard, so there it is the whole side.
+        A shift must move every level by whole cells, or by pairs of them where it has two colours.
         """
-        coarsest = self._levels()[0]
+        large = self.dim >= LARGE_VOLUME
+        cells = [(level, 1 + large) for level in (ladder if large else halvings)(self.shape)]
+
+        def fits(shift: int, axis: int) -> bool:
+            side = self.shape[axis]
+            return all(
+                shift * level[axis] % (n * side) == 0 for level, n in [*cells, (self.shape, 2)]
+            )
+
         return tuple(
-            side if side % 2 else math.lcm(2, side // coarse)
-            for side, coarse in zip(self.shape, coarsest, strict=True)
+            next((shift for shift in range(1, side) if side % 2 == 0 and fits(shift, axis)), side)
+            for axis, side in enumerate(self.shape)
         )
 
     def build_flow(self, points: Tensor) -> Flow:
@@ -89,13 +102,16 @@ class Phi4(ScalarField):
         orbit = basis.orbits()
         spectrum = (orbit.bincount(modes.square().mean(0)) / orbit.bincount())[orbit].sqrt()
         unit = spectrum.square().mean().sqrt()
-        levels = self._levels()
-        coarse = [level for level in levels[:-1] or levels for _ in range(BANDS_PER_LEVEL)]
-        reach = SQUARED_REACH[len(self.shape)]
+        shape, reach = self.shape, SQUARED_REACH[len(self.shape)]
+        bands: list[BandLayer] = (
+            [CoupledBand(shape, level, reach, 12, tilted) for level in ladder(shape)]
+            if self.dim >= LARGE_VOLUME
+            else [Band(shape, c, tilted) for c in halvings(shape) for _ in range(BANDS_PER_LEVEL)]
+        )
         layers: list[Bijection] = [
             ZeroMode(bins=16, tilted=tilted).match(modes[:, 0] / spectrum[0]),
             Spread(self.shape, tilted),
-            *(Band(self.shape, level, tilted).match(spectrum) for level in [*coarse, self.shape]),
+            *(band.match(spectrum) for band in [*bands, Band(shape, shape, tilted)]),
             Rescale.of(spectrum / unit),
             basis,
             *(
@@ -106,17 +122,26 @@ class Phi4(ScalarField):
         ]
         return Flow(TwoSidedNormal(self.dim, tilted), layers)
 
-    def _levels(self) -> list[tuple[int, ...]]:
-        """Lattices from the coarsest to this one. Even sides only halve exactly, to keep shifts."""
-        levels = [self.shape]
-        while True:
-            coarser = tuple(
-                (side + 1) // 2 if side >= 5 and (side % 2 == 0 or fine % 2) else side
-                for side, fine in zip(levels[0], self.shape, strict=True)
-            )
-            if coarser == levels[0]:
-                return levels
-            levels.insert(0, coarser)
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        return super().observe(points, log_prob) | powers(self.configurations(points))
+
+    @property
+    def optional(self) -> dict[str, Derived]:
+        return super().optional | correlation_estimates(self.shape)
+
+    @property
+    def curves(self) -> tuple[str, ...]:
+        families = ("structure_factor", "correlator", "effective_mass")
+        return tuple(family for family in families if f"{family}.1" in self.optional)
+
+    def local_kernel(self, device: torch.device) -> str:
+        """Clusters need a quartic term: on a nearly free field, Fourier-accelerated HMC wins."""
+        return "cluster" if device.type == "cpu" and self.lam > 0 else "hmc"
+
+    def smaller(self) -> "Phi4 | None":
+        half = tuple(2 * round(side / 4) if side >= 16 else side for side in self.shape)
+        large_enough = half != self.shape and math.prod(half) >= LARGE_VOLUME
+        return self.model_copy(update={"shape": half}) if large_enough else None
 
     def describe(self) -> dict[str, str]:
         action = self.action

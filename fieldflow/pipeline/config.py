@@ -1,10 +1,12 @@
 """The config file's schema."""
 
+import itertools
 import math
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, InstanceOf, WrapValidator, model_validator
+from pydantic import Field, InstanceOf, StrictInt, ValidationError, WrapValidator, model_validator
 
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
@@ -24,17 +26,22 @@ from fieldflow.core.options import (
 )
 from fieldflow.core.system import System
 from fieldflow.flows.storage import load_flow
+from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.potential import PotentialOptions
+from fieldflow.samplers.annealed import AnnealedOptions
 from fieldflow.samplers.flow_mcmc import FlowMcmcOptions
-from fieldflow.samplers.markov import ChainOptions
-from fieldflow.samplers.neutra_mcmc import NeutraOptions
+from fieldflow.samplers.markov import ChainOptions, LatentOptions
 from fieldflow.training.loop import TrainOptions
 
-Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "local_mcmc"]
+Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "annealed", "local_mcmc"]
 USUAL_METHODS: tuple[Method, ...] = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
 KEPT_PER_FRAME = 20  # so that resampled frames seldom repeat
 
+MOST_POINTS = 999
+
+Scanned = StrictInt | Real | tuple[Count, ...]
 AllOrCount = Annotated[
     NonNegative | None, WrapValidator(lambda value, rest: value if value == "all" else rest(value))
 ]
@@ -43,11 +50,13 @@ AllOrCount = Annotated[
 class SampleConfig(Section):
     methods: Annotated[tuple[Method, ...], OneOrMore] = USUAL_METHODS
     draws: Draws = 100_000
+    anneal_if_weak: bool = True
     errors: dict[str, Positive] = Field(default_factory=dict)
     max_draws: Draws = MOST_DRAWS
     configurations: AllOrCount = None
     flow_mcmc: FlowMcmcOptions = FlowMcmcOptions()
-    neutra_mcmc: NeutraOptions = NeutraOptions()
+    neutra_mcmc: LatentOptions = LatentOptions()
+    annealed: AnnealedOptions = AnnealedOptions()
     local_mcmc: ChainOptions = ChainOptions()
 
     @model_validator(mode="after")
@@ -72,19 +81,25 @@ class Config(Options):
     wall_seconds: Positive | None = None
     checkpoint_seconds: Positive = 20.0
     flow: File | None = None
+    retrain: bool = False
     train: TrainOptions = TrainOptions()
     sample: SampleConfig = SampleConfig()
     trajectory: TrajectoryConfig | None = None
+    effective_potential: PotentialOptions | None = None
+    scan: dict[str, Annotated[tuple[Scanned, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
-        known = self.system.quantities
+        known = (*self.system.quantities, *self.system.optional)
         lists = {"estimates": self.estimates, "reference": self.reference}
         for key, names in (lists | {"sample.errors": self.sample.errors}).items():
             if unknown := [name for name in names if name not in known]:
-                raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(known)}")
+                families = dict.fromkeys(re.sub(r"\.\d+$", ".N", name) for name in known)
+                raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(families)}")
         return self
 
     @model_validator(mode="after")
@@ -96,10 +111,36 @@ class Config(Options):
         return self
 
     @model_validator(mode="after")
+    def _potential_is_possible(self) -> Self:
+        if self.effective_potential and not isinstance(self.system, ScalarField):
+            raise ValueError("effective_potential: only lattice fields have one")
+        return self
+
+    @model_validator(mode="after")
+    def _every_point_is_valid(self) -> Self:
+        if (count := math.prod(map(len, self.scan.values()))) > MOST_POINTS:
+            raise ValueError(f"scan: {count:,} points is beyond the limit of {MOST_POINTS}")
+        for values in itertools.product(*self.scan.values()) if self.scan else ():
+            point = dict(zip(self.scan, values, strict=True))
+            try:
+                self.model_copy(
+                    update={"system": self.system_at(point), "scan": {}, "reference": {}}
+                )
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+                raise ValueError(f"scan: at {point}: {cause}") from None
+        return self
+
+    @model_validator(mode="after")
     def _flow_fits(self) -> Self:
         if self.start is not None:
-            self.start.require_dim(self.system.dim)
+            self.system.check_start(self.start)
         return self
+
+    def system_at(self, point: dict[str, Any]) -> System:
+        system: Any = self.system
+        names = {field.alias: name for name, field in type(system).model_fields.items()}
+        return system.model_copy(update={names.get(key, key): v for key, v in point.items()})
 
     @cached_property
     def start(self) -> Flow | None:
@@ -107,8 +148,9 @@ class Config(Options):
 
     @property
     def training(self) -> TrainOptions:
-        """A given flow is trained further only if there is a budget for it."""
-        if self.start and self.train.steps is None and self.train.seconds is None:
+        """A given flow of the right size is trained further only if that is asked for."""
+        fits = self.start is not None and self.start.dim == self.system.dim and not self.retrain
+        if fits and self.train.steps is None and self.train.seconds is None:
             return self.train.model_copy(update={"steps": 0})
         return self.train
 
@@ -124,7 +166,8 @@ class Config(Options):
     @property
     def quantities(self) -> tuple[str, ...]:
         """What the run is asked for. With no flow there is no log Z, unless asked by name."""
-        usual = (name for name in self.system.quantities if name != "log_z" or self.needs_flow)
+        left_out = () if self.needs_flow else self.system.log_z_multiples
+        usual = (name for name in self.system.quantities if name not in left_out)
         return tuple(dict.fromkeys([*(self.estimates or usual), *self.sample.errors]))
 
     @property

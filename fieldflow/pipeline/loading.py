@@ -38,6 +38,10 @@ def config_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = 
         _assign(content, *change)
     if isinstance(content.get("reference"), str):
         content["reference"] = _reference(path.parent / content["reference"], content.get("system"))
+    if isinstance(block := content.get("system"), dict) and isinstance(content.get("scan"), dict):
+        for key, values in content["scan"].items():
+            if isinstance(values, list) and values:
+                block.setdefault(key, values[0])
     if "system" in content:
         content["system"] = _system(content, system_file)
     return validate(Config, content, path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import os
 import platform
 import shutil
@@ -23,8 +24,8 @@ from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RunFolder
 from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.yaml_files import read_mapping
 
-PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats", "openmm", "mdtraj")
-ALWAYS_FIXED = ("system", "seed", "precision", "flow")
+PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats", "numba", "openmm", "mdtraj")
+ALWAYS_FIXED = ("system", "seed", "precision", "flow", "retrain", "scan")
 
 
 def store_config(folder: RunFolder, config: Config) -> None:
@@ -54,7 +55,7 @@ def update_config(folder: RunFolder, config: Config) -> None:
     files = [*config.system.input_files(), *filter(None, [config.flow])]
     inside = {file: file.relative_to(home) for file in files if file.is_relative_to(home)}
     now, before = _portable(config, inside), record.get("config") or read_mapping(home / CONFIG)
-    if now != before:
+    if json.dumps(now) != json.dumps(before, default=str):
         # Validating fills in the defaults that an earlier release did not write.
         before = _portable(config_from(before, home / CONFIG), inside)
         fixed = tuple(f"{key}." for key in _fixed_keys(folder))
@@ -95,12 +96,15 @@ def begin_attempt(folder: RunFolder, setup: Setup) -> Callable[..., None]:
 
 def _fixed_keys(folder: RunFolder) -> Iterator[str]:
     yield from ALWAYS_FIXED
-    if (folder.path / FLOW).exists():
+    scanning = (folder.path / "points").exists()
+    if scanning or any(checkpoint_files(folder.path, "effective_potential")):
+        yield "effective_potential"
+    if scanning or (folder.path / FLOW).exists():
         yield "train"
-    elif any(checkpoint_files(folder.path, "train")):
+    elif any(folder.path.glob("checkpoints/train*")):
         yield "train.walkers"
     for method in get_args(Method):
-        if any(checkpoint_files(folder.path, method)):
+        if scanning or any(checkpoint_files(folder.path, method)):
             yield from (f"sample.{method}", "sample.configurations")
 
 
@@ -109,7 +113,7 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, 
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-        if key == "system.states" and list(old) != list(new):
+        if key in ("system.states", "scan") and list(old) != list(new):
             yield key, list(old), list(new)
     elif old != new:
         yield key, old, new

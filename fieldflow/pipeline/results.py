@@ -47,6 +47,8 @@ class Results:
     errors: Mapping[str, float] = field(default_factory=dict)
     """The error bars that were asked for."""
     notes: Sequence[str] = ()
+    lacks_a_part: bool = False
+    """Something was withheld that is not one of the estimates. A note says what."""
 
     @property
     def estimates(self) -> dict[str, Estimate]:
@@ -65,11 +67,12 @@ class Results:
 
     @property
     def complete(self) -> bool:
-        return not self.imprecise and not any(e.reason for e in self.estimates.values())
+        withheld = any(estimate.reason for estimate in self.estimates.values())
+        return not (withheld or self.imprecise or self.lacks_a_part)
 
     @property
-    def withheld(self) -> dict[tuple[str, str], list[str]]:
-        """The quantities that each method withheld for each reason."""
+    def withholdings(self) -> list[str]:
+        """A sentence for each method and each of its reasons."""
         groups = defaultdict(list)
         for name, answer in self.estimates.items():
             reasons = {
@@ -80,7 +83,13 @@ class Results:
             for method, reason in reasons.items():
                 if reason:
                     groups[method, reason].append(name)
-        return groups
+        return [
+            f"{who} withheld {'everything' if names == self.quantities else ', '.join(names)}: {why}"
+            for (who, why), names in groups.items()
+        ]
+
+    def lacking(self, note: str) -> "Results":
+        return replace(self, notes=[*self.notes, note], lacks_a_part=True)
 
     def passed(self, name: str) -> dict[str, tuple[float, float]]:
         """The value and error from each method that did not withhold the quantity."""
@@ -122,6 +131,7 @@ class Results:
                 for method, result in self.methods.items()
             },
             "notes": list(self.notes),
+            "complete": self.complete,
         }
 
     @classmethod
@@ -129,7 +139,9 @@ class Results:
         methods = TypeAdapter(dict[str, MethodResult]).validate_python(content["methods"])
         flow = TrainingRecord(**content["flow"]) if content["flow"] else None
         rest = (content["system"], config.sample.errors, content.get("notes", ()))
-        return cls(folder, flow, methods, config.reference, *rest)
+        return cls(
+            folder, flow, methods, config.reference, *rest, not content.get("complete", True)
+        )
 
     @classmethod
     def of(
@@ -145,6 +157,10 @@ class Results:
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
+        if "annealed" in methods and "annealed" not in config.sample.methods:
+            notes.insert(
+                0, "the flow was too weak for the plain samplers, so the run annealed from it"
+            )
         return replace(results, notes=notes)
 
 

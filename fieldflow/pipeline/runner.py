@@ -1,13 +1,15 @@
 """Starting and resuming runs."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import torch
 
+import fieldflow
 from fieldflow.core.errors import Stopped
 from fieldflow.core.ranks import Ranks, launched_ranks
 from fieldflow.core.runtime import resolve_device
@@ -17,10 +19,11 @@ from fieldflow.pipeline.folder import CONFIG, RunFolder
 from fieldflow.pipeline.loading import load_config
 from fieldflow.pipeline.provenance import begin_attempt, store_config, update_config
 from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.scan import ScanResults, points_of
 from fieldflow.pipeline.signals import listening
 from fieldflow.pipeline.stages import Stages
 from fieldflow.pipeline.supervisor import Supervisor
-from fieldflow.pipeline.tables import print_results
+from fieldflow.pipeline.tables import print_point, print_results, print_scan
 
 
 def run(
@@ -28,44 +31,76 @@ def run(
     out: str | PathLike[str] | None = None,
     overrides: Sequence[str] = (),
     quiet: bool = False,
-) -> Results:
+) -> Results | ScanResults:
     """Do what `fieldflow run` does. `quiet` hides the progress bars and the closing table."""
     with listening(), launched_ranks() as ranks:
         settings = load_config(config, overrides)
         chosen = RunFolder.unused(Path(config).stem) if out is None else RunFolder(Path(out))
-        return _attempt(ranks.lead(lambda: chosen), settings, ranks, quiet, new=True)
+        return _carry_out(ranks.lead(lambda: chosen), settings, ranks, quiet, new=True)
 
 
 def resume(
     folder: str | PathLike[str], overrides: Sequence[str] = (), quiet: bool = False
-) -> Results:
+) -> Results | ScanResults:
     """Continue a stopped run, or extend a finished one."""
     with listening(), launched_ranks() as ranks:
         stored = RunFolder.existing(Path(folder))
-        return _attempt(stored, load_config(stored.path / CONFIG, overrides), ranks, quiet, False)
+        settings = load_config(stored.path / CONFIG, overrides)
+        return _carry_out(stored, settings, ranks, quiet, new=False)
 
 
-def _attempt(folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool) -> Results:
+def _carry_out(
+    folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool
+) -> Results | ScanResults:
+    speaks = ranks.leads and not quiet
+    try:
+        with _attempt(folder, config, ranks, speaks, new) as supervisor:
+            results = _scan(supervisor) if config.scan else Stages(supervisor).run()
+        if config.scan and ranks.leads:
+            fieldflow.write_report(folder.path)  # for its plots
+    except Stopped as stop:
+        raise Stopped(f"{stop}. Continue with: fieldflow resume {folder.path}") from None
+    if speaks:
+        print_scan(results) if isinstance(results, ScanResults) else print_results(results)
+    return results
+
+
+def _scan(whole: Supervisor) -> ScanResults:
+    ranks, speaks = whole.setup.ranks, whole.shows_progress
+    done: list[tuple[dict[str, Any], Results]] = []
+    results = ScanResults(whole.folder.path, done)
+    for point in points_of(whole.config, whole.folder.path):
+        if speaks:
+            print_point(point.folder.path.name, point.values)
+        begun = ranks.lead(point.prepare)
+        config = point.config(whole.config, begun)
+        with _attempt(point.folder, config, ranks, speaks, new=not begun) as supervisor:
+            done.append((point.values, Stages(supervisor).run()))
+        ranks.lead(results.write_table)
+    ranks.lead(results.write_json)
+    return results
+
+
+@contextmanager
+def _attempt(
+    folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool
+) -> Iterator[Supervisor]:
+    """Hold the folder, and record there how the work ended."""
     device, dtype = resolve_device(config.device), getattr(torch, config.precision)
     setup = Setup(config.system, config.seed, device, dtype, config.compile, ranks)
-    speaks = ranks.leads and not quiet
     with listening() as listener, ExitStack() as stack:
         ranks.lead(lambda: stack.enter_context(folder.locked(new)))
         ranks.lead(lambda: (store_config if new else update_config)(folder, config))
         supervisor = Supervisor(folder, config, setup, listener, speaks)
-        note = begin_attempt(folder, setup) if ranks.leads else None
-        outcome = "failed"
+        note = begin_attempt(folder, setup) if ranks.leads else lambda **_: None
+        started, outcome = monotonic(), "failed"
         try:
-            results = Stages(supervisor).run()
+            yield supervisor
             outcome = "finished"
         except Stopped as stop:
             outcome = f"stopped: {stop}"
-            raise Stopped(f"{stop}. Continue with: fieldflow resume {folder.path}") from None
+            raise
         finally:
-            if note:
-                with suppress(Stopped):  # the disk may be full
-                    seconds = monotonic() - listener.started
-                    note(outcome=outcome, seconds=seconds, saving=supervisor.saving_seconds)
-    if speaks:
-        print_results(results)
-    return results
+            with suppress(Stopped):  # the disk may be full
+                seconds = {"seconds": monotonic() - started, "saving": supervisor.saving_seconds}
+                note(outcome=outcome, **seconds)

@@ -15,6 +15,8 @@ SIGNALS = [getattr(signal, n) for n in ("SIGTERM", "SIGINT", "SIGUSR1") if hasat
 class Listener:
     started: float = field(default_factory=monotonic)
     received: int = 0
+    has_worked: bool = False
+    """The time limit waits for one step, so that a job that requeues itself cannot loop."""
 
     def __call__(self, number: int, frame: object) -> None:
         if number == self.received == signal.SIGINT:

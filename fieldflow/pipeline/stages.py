@@ -4,15 +4,19 @@ from typing import Any
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
+from fieldflow.core.job import Job
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, save_flow
+from fieldflow.lattice.potential import MeanForce
 from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.checkpoints import checkpoint_files
+from fieldflow.pipeline.config import USUAL_METHODS
 from fieldflow.pipeline.folder import FLOW, RESULTS
 from fieldflow.pipeline.precision import next_draws
-from fieldflow.pipeline.products import write_products
+from fieldflow.pipeline.products import write_potential, write_products
 from fieldflow.pipeline.results import MethodResult, Results
 from fieldflow.pipeline.supervisor import Supervisor
+from fieldflow.samplers.annealed import Annealed
 from fieldflow.samplers.flow_mcmc import FlowMcmc
 from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.markov import ChainOptions
@@ -20,9 +24,12 @@ from fieldflow.samplers.neural_is import NeuralIS
 from fieldflow.samplers.neutra_mcmc import Neutra
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
-from fieldflow.training.loop import Training
+from fieldflow.training.loop import trained
 
-SAMPLERS: dict[str, Any] = {kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, LocalMcmc)}
+SAMPLERS: dict[str, Any] = {
+    kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, Annealed, LocalMcmc)
+}
+FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 
 
 class Stages:
@@ -39,10 +46,34 @@ class Stages:
             self.flow = self._trained_flow()
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
+        if self.lead(self._needs_annealing):
+            self._sample(
+                "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
+            )
         while more := next_draws(self._results(), self.config.sample):
             self._sample(*more)
-        self.lead(self._write)
-        return self._results()
+        results = self._results()
+        if options := self.config.effective_potential:
+            self._finish(job := MeanForce(self.setup, options))
+            potential = job.result()
+            self.lead(lambda: write_potential(self.folder.path, potential))
+            if potential.reason:
+                results = results.lacking(
+                    f"part of the effective potential is withheld: {potential.reason}"
+                )
+        self.lead(lambda: self._write(results))
+        return results
+
+    def _needs_annealing(self) -> bool:
+        """If an answer is withheld and the flow is to blame, rather than too few draws."""
+        sample = self.config.sample
+        if sample.methods != USUAL_METHODS or not sample.anneal_if_weak:
+            return False
+        if any(checkpoint_files(self.folder.path, "annealed")):
+            return True
+        plain = self.samples["neural_is"]
+        withheld = any(estimate.reason for estimate in self._results().estimates.values())
+        return withheld and plain.fault is not None and plain.draws >= FALLBACK_DRAWS
 
     def _results(self) -> Results:
         record = self.flow.record if self.flow else None
@@ -51,12 +82,14 @@ class Stages:
     def _trained_flow(self) -> Flow:
         path = self.folder.path / FLOW
         if not self.lead(self._has_flow):
-            training = Training(self.setup, self.config.training, self.config.start)
-            self.supervisor.restore(training, self.supervisor.last_good(training.name))
-            self.supervisor.finish(training)
+            training = trained(self.setup, self.config.training, self.config.start, self._finish)
             self.lead(lambda: self._store(training.result()))
         # From the file even now, so that a resumed run computes with the very same tensors.
         return load_flow(path).to(self.setup.device)
+
+    def _finish(self, job: Job) -> None:
+        self.supervisor.restore(job, self.supervisor.last_good(job.name))
+        self.supervisor.finish(job)
 
     def _has_flow(self) -> bool:
         """A torn flow file is made again from the last checkpoint of its training."""
@@ -64,7 +97,7 @@ class Stages:
         try:
             return path.exists() and bool(load_flow(path))
         except InputError:
-            if any(checkpoint_files(self.folder.path, Training.name)):
+            if any(checkpoint_files(self.folder.path, "train")):
                 return False
             raise
 
@@ -100,6 +133,6 @@ class Stages:
         self.samples[method] = samples
         return MethodResult.of(samples, self.config.quantities)
 
-    def _write(self) -> None:
+    def _write(self, results: Results) -> None:
         write_products(self.folder.path, self.config, self.samples)
-        self.folder.write(RESULTS, self._results().as_json())
+        self.folder.write(RESULTS, results.as_json())

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.system import System
 from fieldflow.estimation.samples import Samples
@@ -14,6 +15,7 @@ from fieldflow.pipeline.config import Config, Method
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import load_config
 from fieldflow.pipeline.results import MethodResult, Results
+from fieldflow.pipeline.scan import ScanResults, points_of
 
 
 def load_run(folder: str | PathLike[str]) -> "StoredRun":
@@ -61,9 +63,18 @@ class StoredRun:
     @cached_property
     def results(self) -> Results:
         """Those of a finished run, or else the estimates from the draws so far."""
+        if self.config.scan:
+            raise InputError(f"{self.folder.path}: is a scan. Use .scan, or load one of its points")
         if self.status == "finished" and (content := self.folder.read(RESULTS)):
             return Results.from_json(content, self.folder.path, self.config)
         quantities = self.config.quantities
         methods = {name: MethodResult.of(s, quantities) for name, s in self.samples.items()}
         record = self.flow.record if self.flow else None
         return Results.of(self.folder.path, self.config, record, methods)
+
+    @cached_property
+    def scan(self) -> ScanResults:
+        """For a scan, the results of the points that have begun."""
+        begun = (point for point in points_of(self.config, self.folder.path) if point.begun)
+        points = [(point.values, load_run(point.folder.path).results) for point in begun]
+        return ScanResults(self.folder.path, points)

@@ -32,8 +32,6 @@ class Supervisor:
     listener: Listener
     shows_progress: bool
     saving_seconds: float = 0.0
-    has_stepped: bool = False
-    """The time limit waits for one step, so that a job that requeues itself cannot loop."""
     last_saved: float = field(default_factory=monotonic)
     next_row: float = 0.0
 
@@ -51,7 +49,7 @@ class Supervisor:
 
         def watch(job: Job) -> None:
             nonlocal before
-            self.has_stepped |= before is job
+            self.listener.has_worked |= before is job
             before = job
             self._watch(job)
 
@@ -78,7 +76,7 @@ class Supervisor:
 
     def _alarms(self) -> tuple[int, bool]:
         elapsed = monotonic() - self.listener.started
-        late = self.has_stepped and elapsed >= (self.config.wall_seconds or math.inf)
+        late = self.listener.has_worked and elapsed >= (self.config.wall_seconds or math.inf)
         return self.listener.received, late
 
     def _reason_to_stop(self, received: float, late: float) -> str | None:

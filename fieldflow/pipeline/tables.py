@@ -1,5 +1,8 @@
 """What the commands print."""
 
+import sys
+from typing import Any
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -8,6 +11,9 @@ from fieldflow.core.estimate import Estimate
 from fieldflow.core.runtime import resolve_device
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.scan import ScanResults, label
+
+COLUMNS_PER_TABLE = 5
 
 
 def print_understood(config: Config) -> None:
@@ -22,6 +28,9 @@ def print_understood(config: Config) -> None:
         "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
         "estimates": ", ".join(config.quantities),
     }
+    if config.scan:
+        counts = (f"{len(values)} values of {key}" for key, values in config.scan.items())
+        rows["scan"] = " by ".join(counts)
     table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
     for row in rows.items():
         table.add_row(*row)
@@ -35,9 +44,8 @@ def print_results(results: Results) -> None:
         effort = f"{flow.steps} steps{skipped} in {flow.train_seconds:.0f} s"
         console.print(f"Flow: ESS {flow.ess:.3f} after {effort}")
     console.print(_samplers(results))
-    for (method, reason), names in results.withheld.items():
-        which = "everything" if len(names) == len(results.estimates) > 1 else ", ".join(names)
-        console.print(f"{method} withheld {which}: {reason}.")
+    for sentence in results.withholdings:
+        console.print(f"{sentence}.")
     console.print(_answers(results))
     for assumption in ("stereocentres", "isomers"):
         if results.system.get(assumption, "").startswith("kept"):
@@ -45,6 +53,26 @@ def print_results(results: Results) -> None:
     for note in results.notes:
         console.print(f"Note: {note}.")
     console.print(f"Wrote {results.folder}", soft_wrap=True)
+
+
+def print_point(name: str, values: dict[str, Any]) -> None:
+    described = ", ".join(f"{key} = {label(value)}" for key, value in values.items())
+    print(f"Point {name}: {described}", file=sys.stderr)
+
+
+def print_scan(results: ScanResults) -> None:
+    console = _console()
+    for first in range(0, len(results.quantities), COLUMNS_PER_TABLE):
+        names = results.quantities[first : first + COLUMNS_PER_TABLE]
+        table = _table(*results.points[0][0], *names)
+        for values, point in results.points:
+            cells = (_cell(point.best(n)[1]) if n in point.quantities else "" for n in names)
+            table.add_row(*(str(label(value)) for value in values.values()), *cells)
+        console.print(table)
+    for _, point in results.points:
+        for remark in [*(() if point.complete else point.withholdings), *point.notes]:
+            console.print(f"Point {point.folder.name}: {remark}.")
+    console.print(f"Wrote {results.folder}, with scan.csv and report.html", soft_wrap=True)
 
 
 def _samplers(results: Results) -> Table:

@@ -7,13 +7,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fieldflow.estimation.samples import Samples
+from fieldflow.pipeline.products import POTENTIAL, curve
 from fieldflow.pipeline.stored import StoredRun
-from fieldflow.report.canvas import Picture, band, picture
+from fieldflow.report.canvas import COLOURS, Picture, band, picture
 
 FIELDS_SHOWN = 6
 
 
 def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]:
+    if (path := run.folder.path / POTENTIAL).exists():
+        yield picture(
+            "Constrained effective potential",
+            "U(m) = -ln P(m) / V, from chains held at each m.",
+            [partial(_potential, np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2))],
+        )
     if not passed:
         return
     yield picture(
@@ -22,6 +29,13 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
         "too few draws are left out.",
         [partial(_magnetization, passed, as_density) for as_density in (True, False)],
     )
+    if run.system.curves:
+        yield picture(
+            "Correlations",
+            "Along the longest side, at zero momentum along the others. Withheld points are left "
+            "out.",
+            [partial(_curve, passed, family) for family in run.system.curves],
+        )
     first = next(iter(passed.values()))
     if run.config.configurations:
         kept = type(first)(first.system, first.chunks[:1]).kept
@@ -51,6 +65,22 @@ def _magnetization(passed: Mapping[str, Samples], as_density: bool, axes: Axes) 
     axes.set(xlabel="m", ylabel="probability density" if as_density else "-ln P(m)")
     if as_density:
         axes.set_ylim(bottom=0)
+        axes.legend()
+
+
+def _potential(table: np.ndarray, axes: Axes) -> None:
+    band(axes, table[:, 0], table[:, 1], table[:, 2])
+    axes.set(xlabel="m", ylabel="U(m)")
+
+
+def _curve(passed: Mapping[str, Samples], family: str, axes: Axes) -> None:
+    for place, (method, samples) in enumerate(passed.items()):
+        index, value, error = curve(samples, family).values()
+        index = index + 0.12 * place
+        axes.errorbar(index, value, error, fmt="o", ms=2.5, color=COLOURS[method], label=method)
+    along = "momentum, in units of 2 pi / T" if family == "structure_factor" else "t"
+    axes.set(xlabel=along, ylabel=family.replace("_", " "))
+    if family == "structure_factor":
         axes.legend()
 
 

@@ -2,15 +2,18 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fieldflow.core.estimate import Estimate
 from fieldflow.pipeline.archives import write_text
 from fieldflow.pipeline.folder import CONFIG
-from fieldflow.pipeline.stored import load_run
+from fieldflow.pipeline.scan import ScanResults, label
+from fieldflow.pipeline.stored import StoredRun, load_run
 from fieldflow.report import lattice, molecule
 from fieldflow.report.diagnostics import diagnostics
+from fieldflow.report.scan import scan_picture
 
 PICTURES = {"phi4": lattice.pictures, "phi4_chain": lattice.pictures, "molecule": molecule.pictures}
 
@@ -18,19 +21,31 @@ PICTURES = {"phi4": lattice.pictures, "phi4_chain": lattice.pictures, "molecule"
 def write_report(folder: str | PathLike[str]) -> Path:
     """Write report.html in a run folder, and return its path."""
     run = load_run(folder)
-    passed = {method: samples for method, samples in run.samples.items() if not samples.fault}
-    own = PICTURES.get(getattr(run.system, "kind", ""), lambda *_: ())
     templates = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )
-    page = templates.get_template("run.html").render(
+    template, parts = _scan(run.scan) if run.config.scan else _single(run)
+    page = templates.get_template(template).render(
+        parts,
         name=run.folder.path.resolve().name,
         run=run,
-        results=run.results,
-        diagnostics=list(diagnostics(run.metrics, run.samples)),
-        pictures=list(own(run, passed)),
         config=(run.folder.path / CONFIG).read_text(encoding="utf-8-sig", errors="replace"),
-        Estimate=Estimate,
     )
     write_text(path := Path(folder, "report.html"), page)
     return path
+
+
+def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
+    passed = {method: samples for method, samples in run.samples.items() if not samples.fault}
+    own = PICTURES.get(getattr(run.system, "kind", ""), lambda *_: ())
+    return "run.html", {
+        "results": run.results,
+        "diagnostics": list(diagnostics(run.metrics, run.samples)),
+        "pictures": list(own(run, passed)),
+        "Estimate": Estimate,
+    }
+
+
+def _scan(results: ScanResults) -> tuple[str, dict[str, Any]]:
+    pictures = [scan_picture(results)] if results.quantities else []
+    return "scan.html", {"results": results, "pictures": pictures, "label": label}

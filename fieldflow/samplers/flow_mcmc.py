@@ -1,7 +1,7 @@
 """Flow-MCMC: global moves proposed by the flow, between local ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -25,7 +25,6 @@ from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.observables import Observable
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tuning import make_kernel
 from fieldflow.kernels.walkers import LocalMoves
 from fieldflow.samplers.markov import ChainOptions, ChainSampler
 from fieldflow.samplers.recorder import Request
@@ -84,7 +83,7 @@ def flow_mcmc(
     candidates: Candidates = 8,
     flow_steps: Repeats = 10,
     local_steps: NonNegative = 1,
-    kernel: KernelName = "hmc",
+    kernel: KernelName = "auto",
     leapfrog_steps: Repeats | None = None,
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
@@ -123,13 +122,7 @@ class FlowMcmc(ChainSampler):
         fresh = 1 if options.move == "imh" else options.candidates - 1
         speedups = setup.speedups(request.draws * fresh)
         proposals = Proposals(log_prob, flow, speedups)
-        points, local = self.settled()
-        target = speedups._replace(compiling=False).target(local.kernel.target)
-        kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
-        if type(kernel) is type(local.kernel) and options.leapfrog_steps is None:
-            local = replace(local, kernel=replace(local.kernel, target=target))
-        else:
-            points, local = replace(local, kernel=kernel).warmed_up(points, self.generator)
+        points, local = self.local_moves(options)
         self.kernel = FlowKernel(
             proposals, local, options.move, fresh, options.flow_steps, options.local_steps
         )

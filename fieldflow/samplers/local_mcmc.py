@@ -21,7 +21,6 @@ from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.observables import Observable
 from fieldflow.kernels.kernel import State
-from fieldflow.kernels.tuning import make_kernel
 from fieldflow.samplers.markov import ChainOptions, KernelSampler
 from fieldflow.samplers.recorder import Request
 
@@ -32,7 +31,7 @@ def local_mcmc(
     *,
     draws: Draws = 100_000,
     chains: ChainCount | None = None,
-    kernel: KernelName = "hmc",
+    kernel: KernelName = "auto",
     leapfrog_steps: Repeats | None = None,
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
@@ -53,10 +52,8 @@ class LocalMcmc(KernelSampler):
 
     def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
         super().__init__(setup, request, options)
-        points, moves = self.settled()
-        target = setup.speedups(0).target(moves.kernel.target)
-        self.kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
-        self.preconditioner = moves.preconditioner
+        points, moves = self.local_moves(options)
+        self.kernel, self.preconditioner = moves.kernel, moves.preconditioner
         self.state = self.kernel.start(self.preconditioner.inverse(points)[0])
 
     def record(self, visited: State, acceptance: Tensor) -> None:

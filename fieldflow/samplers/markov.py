@@ -2,17 +2,21 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from fieldflow.core.options import ChainCount, KernelName, Repeats, Section
+from fieldflow.core.flow import Composite
+from fieldflow.core.graphs import graphed_target
+from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Repeats, Section
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
 from fieldflow.estimation.chains import Chains
 from fieldflow.kernels.kernel import Kernel, State
+from fieldflow.kernels.tuning import make_kernel
 from fieldflow.kernels.walkers import LocalMoves, settle_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
@@ -23,14 +27,18 @@ MOST_STEPS_AT_ONCE = 32
 
 class ChainOptions(Section):
     chains: ChainCount | None = None
-    kernel: KernelName = "hmc"
+    kernel: KernelName = "auto"
     leapfrog_steps: Repeats | None = None
 
     @model_validator(mode="after")
     def _leapfrog_needs_hmc(self) -> Self:
-        if self.leapfrog_steps is not None and self.kernel != "hmc":
+        if self.leapfrog_steps is not None and self.kernel not in ("hmc", "auto"):
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
+
+
+class LatentOptions(ChainOptions):
+    kernel: LatentKernelName = "mala"
 
 
 class ChainSampler(Sampler[Chains]):
@@ -57,6 +65,22 @@ class ChainSampler(Sampler[Chains]):
             system, system.log_prob, self.recorder.width, self.setup.dtype, generator
         )
         return self.ranks.share(points), moves
+
+    def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
+        """The same with the kernel that was asked for."""
+        system, name = self.setup.system, str(options.kernel)
+        if name == "auto":
+            name = "hmc" if options.leapfrog_steps else system.local_kernel(self.setup.device)
+        points, moves = self.settled()
+        if name == "cluster":
+            moves = LocalMoves(system.cluster_kernel(system.log_prob), Composite([]))
+        else:
+            target = graphed_target(moves.kernel.target, self.setup.speedups(0).graphs)
+            kernel = make_kernel(name, target, options.leapfrog_steps)
+            if kernel == replace(moves.kernel, target=target, step_size=kernel.step_size):
+                return points, replace(moves, kernel=replace(moves.kernel, target=target))
+            moves = replace(moves, kernel=kernel)
+        return moves.warmed_up(points, self.generator)
 
 
 class KernelSampler(ChainSampler):

@@ -10,7 +10,7 @@ from fieldflow.core.options import (
     ChainCount,
     Compile,
     Draws,
-    KernelName,
+    LatentKernelName,
     NonNegative,
     Repeats,
     validated,
@@ -23,15 +23,11 @@ from fieldflow.estimation.observables import Observable
 from fieldflow.kernels.kernel import State
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tuning import make_kernel
-from fieldflow.samplers.markov import ChainOptions, KernelSampler
+from fieldflow.samplers.markov import KernelSampler, LatentOptions
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import setup_for
 
 PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws without
-
-
-class NeutraOptions(ChainOptions):
-    kernel: KernelName = "mala"
 
 
 @validated
@@ -41,7 +37,7 @@ def neutra_mcmc(
     *,
     draws: Draws = 100_000,
     chains: ChainCount | None = None,
-    kernel: KernelName = "mala",
+    kernel: LatentKernelName = "mala",
     leapfrog_steps: Repeats | None = None,
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
@@ -51,14 +47,14 @@ def neutra_mcmc(
 ) -> Chains:
     """Run a local kernel on log p(T z) + log |det dT/dz|, and record the points T z."""
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
-    options = NeutraOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
+    options = LatentOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
     return Neutra(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
 
 
 class Neutra(KernelSampler):
     name = "neutra_mcmc"
 
-    def __init__(self, setup: Setup, request: Request, flow: Flow, options: ChainOptions) -> None:
+    def __init__(self, setup: Setup, request: Request, flow: Flow, options: LatentOptions) -> None:
         super().__init__(setup, request, options)
         flow = copy.deepcopy(flow).requires_grad_(False)  # only the points need gradients
         speedups = setup.speedups(request.draws * PASSES_PER_STEP)

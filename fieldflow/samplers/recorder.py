@@ -68,7 +68,7 @@ class Recorder:
         """Take flat rows of points, with the sampler's own figures for each."""
         system, width = self.system, self.width // self.ranks.size
         rows = min(len(points) // width, self.rows_left)
-        series = {name: row.double() for name, row in system.observe(points, log_prob).items()}
+        series = system.observe(points, log_prob)
         for state, inside in zip(system.state_names, system.in_states(points).T, strict=True):
             series[f"population.{state}"] = inside
         if self.request.observables:

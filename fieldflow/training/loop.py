@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -32,6 +34,7 @@ SCALING_POINTS = 2048
 ESS_DRAWS = 10_000
 PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each walker
 FEWEST_WALKERS_PER_RANK = 8
+SMALLER_STEPS, SMALLER_SHARE = 600, 0.25  # the most that a smaller system gets of the budget
 
 
 class TrainOptions(Section):
@@ -66,17 +69,40 @@ def train(
     options = TrainOptions(
         steps=steps, seconds=seconds, walkers=walkers, learning_rate=learning_rate
     )
-    training = Training(setup, options, flow)
-    training.finish(progress)
-    return training.result()
+    return trained(setup, options, flow, lambda job: job.finish(progress)).result()
+
+
+def trained(
+    setup: Setup,
+    options: TrainOptions,
+    start: Flow | None,
+    finish: Callable[[Job], None],
+    name: str = "train",
+) -> "Training":
+    """The finished training, after that of any smaller system from which it is better to start."""
+    earlier = None
+    if start is None and options.steps != 0 and (smaller := setup.system.smaller()):
+        budget = {
+            "steps": min(SMALLER_STEPS, options.steps or SMALLER_STEPS),
+            "seconds": options.seconds and SMALLER_SHARE * options.seconds,
+        }
+        first = replace(setup, system=smaller), options.model_copy(update=budget)
+        earlier = trained(*first, None, finish, f"train_{smaller.dim}")
+        start = earlier.trainer.flow
+    training = Training(setup, options, start, name)
+    if earlier:  # its time counts against the budget
+        training.seconds = earlier.seconds
+        training.trainer.evaluations += earlier.evaluations
+    finish(training)
+    return training
 
 
 class Training(Job):
-    name = "train"
     saved = (*Job.saved, "trainer", "schedule", "mismatches")
 
-    def __init__(self, setup: Setup, options: TrainOptions, start: Flow | None = None) -> None:
+    def __init__(self, setup: Setup, options: TrainOptions, start: Flow | None, name: str) -> None:
         super().__init__(setup.ranks)
+        self.name = name
         system, ranks, style = setup.system, setup.ranks, setup.system.training_style
         self.learning_rate = options.learning_rate
         self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
@@ -86,13 +112,15 @@ class Training(Job):
         points, moves = settle_walkers(
             system, self.target, ranks.rounded(count), setup.dtype, generator
         )
-        if start is None:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
+            if start is None:
                 flow = system.build_flow(_trace(points, moves, generator))
-        else:
-            start.require_dim(system.dim)
-            flow = copy.deepcopy(start)
+            elif options.steps == 0 and start.dim == system.dim:
+                flow = copy.deepcopy(start)
+            else:
+                system.check_start(start)
+                flow = system.flow_from(start, _trace(points, moves, generator))
         # Ranks on unlike hardware may round differently, and their weights must be equal.
         flow.load_state_dict(ranks.lead(flow.cpu().state_dict))
         passes = (options.steps or 0) * PASSES_PER_STEP * len(points)
@@ -105,6 +133,10 @@ class Training(Job):
     @property
     def progress(self) -> float:
         return self.schedule.progress(self.trainer.steps, self.seconds)[0]
+
+    @property
+    def evaluations(self) -> int:
+        return self.target.evaluations + self.trainer.evaluations
 
     @property
     def note(self) -> str:
@@ -136,7 +168,7 @@ class Training(Job):
         flow.record = TrainingRecord(
             ess=weights.effective / ESS_DRAWS,
             train_seconds=self.seconds,
-            target_evaluations=self.target.evaluations + trainer.evaluations,
+            target_evaluations=self.evaluations,
             steps=trainer.steps,
             skipped_steps=int(trainer.optimizer.skipped),
             stopped_by=self.schedule.progress(trainer.steps, self.seconds)[1],

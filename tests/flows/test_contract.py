@@ -29,6 +29,8 @@ SYSTEMS = {
     "7x3": lattice(7, 3),
     "4x1": lattice(4, 1),
     "6x4-tilted": lattice(6, 4, h=0.1),
+    "16x16": lattice(16, 16),
+    "13x20-tilted": lattice(13, 20, h=0.1),
     "6x2x4": lattice(6, 2, 4),
     "2x3x2x4": lattice(2, 3, 2, 4),
 }
@@ -43,7 +45,7 @@ def case(name, count=8):
 
 
 def test_the_cases_cover_every_part():
-    flows = [random_flow(SYSTEMS[name]) for name in ("chain-5", "8x8", "molecule")]
+    flows = [random_flow(SYSTEMS[name]) for name in ("chain-5", "8x8", "16x16", "molecule")]
     seen = {type(part) for flow in flows for part in (flow.base, *flow.bijection.layers)}
     assert seen == set(PARTS.values())
 
@@ -103,7 +105,8 @@ def test_translation_equivariance_under_the_stated_shifts(name):
 
 def test_stated_shifts():
     assert lattice(14, 8).flow_shifts == (2, 2)
-    assert lattice(16, 5, 32).flow_shifts == (4, 5, 8)
+    assert lattice(16, 5, 2).flow_shifts == (4, 5, 2)
+    assert lattice(32, 32).flow_shifts == (32, 32)
 
 
 def test_a_tilted_base_draws_from_its_own_density():

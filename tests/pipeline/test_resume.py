@@ -28,6 +28,7 @@ sample:
   local_mcmc: {chains: 64, kernel: mala}
 """
 SHORT = ["train.steps=20", "sample={draws: 3000, methods: [neural_is, flow_mcmc]}"]
+EVERY_METHOD = "sample.methods=[neural_is, flow_mcmc, neutra_mcmc, annealed, local_mcmc]"
 COMMAND = [sys.executable, "-m", "fieldflow"]
 EXACT = free_field((4, 4), 1, 0.05)
 
@@ -79,7 +80,7 @@ def test_other_signals_stop_a_run_too(name, config):
 @pytest.mark.parametrize(
     ("source", "changes"),
     [
-        (None, ["train.steps=12", "sample.draws=3000", "sample.errors.log_z=0.001"]),
+        (None, ["train.steps=12", "sample.draws=3000", "sample.errors.log_z=0.001", EVERY_METHOD]),
         (
             ROOT / "configs/alanine_dipeptide.yaml",
             ["train.steps=12", "sample={draws: 4000, methods: [neural_is]}", "device=cpu"],

@@ -1,0 +1,158 @@
+"""The constrained effective potential, by integrating the mean force at fixed magnetization.
+
+U(m) = -ln P(m) / V (O'Raifeartaigh, Wipf and Yoneyama 1986). Chains are held at each m, so they
+reach the barrier between the wells however high it is.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+
+from fieldflow.core.job import Job
+from fieldflow.core.options import (
+    Device,
+    NonNegative,
+    Positive,
+    Precision,
+    Section,
+    Whole,
+    validated,
+)
+from fieldflow.core.runtime import resolve_device
+from fieldflow.core.setup import Setup
+from fieldflow.core.target import value_and_gradient
+from fieldflow.kernels.hmc import HMC
+from fieldflow.kernels.kernel import normal_like
+from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.lattice.field import ScalarField
+
+REPLICAS = 24  # at each m. Half start uniform, and half as two domains
+MAX_GAP = 4.5  # in standard errors, between the two starts or the two halves of the run
+REACH = 1.2  # of the grid, over the largest m that settled walkers have
+
+Intervals = Annotated[Whole, Field(ge=4, le=1024, multiple_of=2)]
+Steps = Annotated[Whole, Field(ge=20, le=10**7)]
+
+
+class PotentialOptions(Section):
+    intervals: Intervals = 32
+    steps: Steps = 300
+    limit: Positive | None = None
+
+
+class Potential(NamedTuple):
+    """U(m) for each site, zero at its lowest. It is NaN where `reason` says that it is withheld."""
+
+    m: np.ndarray
+    value: np.ndarray
+    error: np.ndarray
+    reason: str | None
+
+
+@validated
+def effective_potential(
+    system: ScalarField,
+    *,
+    intervals: Intervals = 32,
+    steps: Steps = 300,
+    limit: Positive | None = None,
+    seed: NonNegative = 0,
+    device: Device = "auto",
+    precision: Precision = "float32",
+    progress: bool = False,
+) -> Potential:
+    """On a grid from m = -`limit` to `limit`, with that many steps of HMC. It needs no flow."""
+    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision))
+    job = MeanForce(setup, PotentialOptions(intervals=intervals, steps=steps, limit=limit))
+    job.finish(progress)
+    return job.result()
+
+
+class MeanForce(Job):
+    """A third of the steps are warm-up. Every rank does the whole job."""
+
+    name = "effective_potential"
+    saved = (*Job.saved, "generator", "kernel", "state", "done", "sums")
+
+    def __init__(self, setup: Setup, options: PotentialOptions) -> None:
+        super().__init__(setup.ranks)
+        system, self.generator = setup.system, setup.shared_stream(self.name)
+        self.log_prob, self.third = system.log_prob, options.steps // 3
+        walkers, moves = settle_walkers(system, system.log_prob, 64, setup.dtype, self.generator)
+        self.preconditioner, reach = moves.preconditioner, walkers.mean(1).abs()
+        limit = options.limit or REACH * reach.max().item()
+        self.grid = np.linspace(-limit, limit, options.intervals + 1)
+        self.held = walkers.new_tensor(self.grid).repeat_interleave(REPLICAS)[:, None]
+
+        # The preconditioner is linear, so m depends on one latent direction alone.
+        _, normal = value_and_gradient(lambda z: self.preconditioner(z)[0].mean(1), walkers[:1])
+        self.normal = normal[0] / normal.norm()
+        direction = self.preconditioner(normal)[0]
+        self.direction = direction / direction.mean()
+
+        self.kernel = HMC(self._constrained, moves.kernel.step_size)
+        self.state = self.kernel.start(self._starts(reach.mean()))
+        self.done, self.sums = 0, walkers.new_zeros(2, len(self.held), dtype=torch.float64)
+
+    @property
+    def progress(self) -> float:
+        return self.done / (3 * self.third)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self.state, acceptance = self.kernel.step(self.state, self.generator)
+        if self.done < self.third:
+            self.kernel = self.kernel.adapted(acceptance, self.done / self.third)
+        else:
+            _, score = value_and_gradient(self.log_prob, self._fields(self.state.position))
+            self.sums[self.done // self.third - 1] -= (score * self.direction).mean(1)
+        self.done += 1
+
+    def result(self) -> Potential:
+        halves = self.sums.cpu().numpy().reshape(2, -1, REPLICAS) / self.third
+        force, grid = halves.mean(0), self.grid
+        curves = CubicSpline(grid, force).antiderivative()(grid)
+        lowest = int(curves.mean(1).argmin())
+        curves -= curves[lowest]
+        # The change from halving the grid is a generous bound on the error of the integral.
+        coarse = CubicSpline(grid[::2], force.mean(1)[::2]).antiderivative()
+        bias = coarse(grid) - coarse(grid[lowest]) - curves.mean(1)
+        value, error = curves.mean(1), np.hypot(_error_of_mean(curves), bias)
+
+        gaps = (halves[1] - halves[0], force[:, ::2] - force[:, 1::2])
+        stuck = np.flatnonzero(
+            np.any([~(abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force)) for gap in gaps], 0)
+        )
+        for point in stuck:
+            beyond = np.sign(point - lowest) * (np.arange(len(grid)) - point) >= 0
+            value[beyond] = error[beyond] = np.nan
+        reason = (
+            f"at m = {', '.join(f'{m:.3g}' for m in grid[stuck])} the chains have not forgotten "
+            "how they began, so the integral stops there. Take more steps"
+        )
+        return Potential(grid, value, error, reason if len(stuck) else None)
+
+    def _fields(self, latent: Tensor) -> Tensor:
+        free = self.preconditioner(latent)[0]
+        return free + (self.held - free.mean(1, keepdim=True)) * self.direction
+
+    def _constrained(self, latent: Tensor) -> Tensor:
+        """The direction that no longer moves the field is left a unit Gaussian."""
+        return self.log_prob(self._fields(latent)) - 0.5 * (latent @ self.normal).square()
+
+    def _starts(self, well: Tensor) -> Tensor:
+        place = torch.linspace(-1, 1, len(self.normal), device=well.device)
+        domains = torch.where(place * well < self.held, well, -well)
+        domains[::2] = 0.0
+        latent = self.preconditioner.inverse(domains)[0]
+        latent = latent - (latent @ self.normal)[:, None] * self.normal
+        return latent + normal_like(latent, self.generator)
+
+
+def _error_of_mean(replicas: np.ndarray, scale: np.ndarray | float = 0.0) -> np.ndarray:
+    """With a floor for the rounding of numbers of that scale, since a free field has no noise."""
+    return replicas.std(1, ddof=1) / np.sqrt(replicas.shape[1]) + 1e-6 * np.abs(scale).max()

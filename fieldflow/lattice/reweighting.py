@@ -1,0 +1,156 @@
+"""Estimates for one theory from samples of another, and free-energy differences between them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.estimate import Estimate, Withheld
+from fieldflow.core.runtime import random_stream
+from fieldflow.core.system import System
+from fieldflow.estimation.chunks import SERIES, Chunk
+from fieldflow.estimation.samples import MIN_ESS, Samples
+from fieldflow.estimation.weights import Weights
+from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.lattice.action import TERMS, Action
+from fieldflow.lattice.field import ScalarField
+
+MIN_OVERLAP = 0.1  # the share of the effective draws that must survive
+WALKERS = 64
+ADVICE = "Sample nearer to these couplings"
+
+
+def reweight(samples: Samples, system: System) -> "Reweighted":
+    """The samples as those of the same lattice at other couplings."""
+    source = samples.system
+    if not isinstance(source, ScalarField) or not isinstance(system, ScalarField):
+        raise InputError("only lattice fields can be reweighted")
+    if isinstance(samples, Reweighted):
+        return reweight(samples.base, system)
+    if (source.action.shape, source.action.periodic) != (
+        system.action.shape,
+        system.action.periodic,
+    ):
+        raise InputError("reweighting changes the couplings, and needs the same lattice")
+    generator = random_stream(0, "reweight", torch.device("cpu"))
+    walkers, _ = settle_walkers(system, system.log_prob, WALKERS, torch.float64, generator)
+    walker_tilt = (system.log_prob(walkers) - source.log_prob(walkers)).numpy()
+    chunks = [_Tilted(chunk, source.action, system.action) for chunk in samples.chunks]
+    return Reweighted(system, chunks, samples, walker_tilt)
+
+
+def free_energy_difference(start: Samples, end: Samples | System) -> Estimate:
+    """F(end) - F(start) = ln Z(start) - ln Z(end).
+
+    Given a system, by reweighting, which is the more precise for nearby couplings. Given samples,
+    from the two log Z, at any distance. Their seeds must differ, for the errors to be independent.
+    """
+    if isinstance(end, System):
+        return reweight(start, end).free_energy_change()
+    first, second = start.estimate("log_z"), end.estimate("log_z")
+    if first.value is None or second.value is None:
+        return Estimate.withheld(first.reason or second.reason or "")
+    return Estimate(first.value - second.value, math.hypot(first.error or 0, second.error or 0))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reweighted(Samples):
+    base: Samples
+    walker_tilt: np.ndarray
+    """The change of log p at walkers in every mode of the new theory."""
+
+    def free_energy_change(self) -> Estimate:
+        return self._checked(
+            lambda: Estimate(-self._log_mean_tilt, self.standard_error(self._change_terms))
+        )
+
+    @cached_property
+    def fault(self) -> str | None:
+        if self.base.fault:
+            return self.base.fault
+        # A well that the old theory never visits shows in no weight, but it does in the walkers.
+        largest = max(chunk["tilt"].max() for chunk in self.chunks)
+        tilts = Weights(self.draws, self._new.log_sum, math.nan, np.array([largest]))
+        if share := tilts.uncovered(self.walker_tilt):
+            return f"the overlap is poor: no draw is like {share:.0%} of the new walkers. {ADVICE}"
+        return self._poor_overlap(None)
+
+    @property
+    def population(self) -> int:
+        return self.base.population
+
+    def weights_of(self, chunk: Chunk) -> np.ndarray:
+        return np.exp(self._log_weight(chunk, tilted=True) - self._log_mean_tilt)
+
+    def standard_error(self, terms: np.ndarray) -> float:
+        return self.base.standard_error(terms)
+
+    def state_ess(self, state: str) -> float:
+        old, new = (self._weights(state, tilted) for tilted in (False, True))
+        return self.base.state_ess(state) * new.effective / max(old.effective, 1)
+
+    def check_state(self, state: str) -> None:
+        self.base.check_state(state)
+        super().check_state(state)
+        if fault := self._poor_overlap(state):
+            raise Withheld(f"within the state {state}, {fault}")
+
+    def log_z_terms(self) -> tuple[float, np.ndarray, float]:
+        log_z, terms, ess = self.base.log_z_terms()
+        return log_z + self._log_mean_tilt, terms + self._change_terms, ess
+
+    @cached_property
+    def _new(self) -> Weights:
+        return self._weights(None, tilted=True)
+
+    @property
+    def _log_mean_tilt(self) -> float:
+        return self._new.log_mean
+
+    @cached_property
+    def _change_terms(self) -> np.ndarray:
+        return self.bins.means(self.weights_of(c) - self.base.weights_of(c) for c in self.chunks)
+
+    def _poor_overlap(self, state: str | None) -> str | None:
+        old, new = (self._weights(state, tilted) for tilted in (False, True))
+        if new.effective < max(MIN_OVERLAP * old.effective, 0 if state else MIN_ESS):
+            left = new.effective / old.effective
+            return f"the overlap is poor: {left:.1%} of the effective draws remain. {ADVICE}"
+        return (fault := new.heavy_tail()) and f"the overlap is poor: {fault}. {ADVICE}"
+
+    def _log_weight(self, chunk: Chunk, tilted: bool) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.base.weights_of(chunk)) + (chunk["tilt"] if tilted else 0)
+
+    def _weights(self, state: str | None, tilted: bool) -> Weights:
+        pieces = (
+            self._log_weight(chunk, tilted)[chunk[f"{SERIES}population.{state}"] if state else ...]
+            for chunk in self.chunks
+        )
+        return Weights.of(pieces, self.draws)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tilted(Mapping[str, np.ndarray]):
+    """A chunk with the new theory's action, and the change of log p as `tilt`."""
+
+    chunk: Chunk
+    old: Action
+    new: Action
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in ("tilt", f"{SERIES}action_density"):
+            return self.chunk[key]
+        terms = [self.chunk[SERIES + name] for name in TERMS]
+        new = self.new.density(*terms)
+        return self.new.volume * (self.old.density(*terms) - new) if key == "tilt" else new
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.chunk, "tilt"])
+
+    def __len__(self) -> int:
+        return len(self.chunk) + 1

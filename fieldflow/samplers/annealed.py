@@ -1,0 +1,186 @@
+"""Sequential Monte Carlo from the flow to the target (Del Moral, Doucet and Jasra 2006)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fieldflow.core.flow import Flow
+from fieldflow.core.options import (
+    Compile,
+    Draws,
+    LatentKernelName,
+    NonNegative,
+    Repeats,
+    Section,
+    Whole,
+    validated,
+)
+from fieldflow.core.runtime import batch_size
+from fieldflow.core.setup import Setup
+from fieldflow.core.system import System
+from fieldflow.estimation.observables import Observable
+from fieldflow.estimation.weighted import WeightedDraws
+from fieldflow.kernels.proposals import Proposals
+from fieldflow.kernels.tempering import Particles, Path, largest_rise
+from fieldflow.kernels.tuning import make_kernel, warm_up
+from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.samplers.neural_is import COVERAGE_WALKERS
+from fieldflow.samplers.recorder import Recorder, Request
+from fieldflow.samplers.sampler import Sampler, setup_for
+
+PILOT_PARTICLES = 128
+FIRST_TUNING_STEPS = 12
+MOST_PILOT_STAGES = 100
+PILOT_STAGES_PER_SPLIT = 12
+LEAPFROG_STEPS = 4
+PASSES_PER_DRAW = 100  # a guess, for the decision to compile
+
+Population = Annotated[Whole, Field(ge=1, le=1024)]
+
+
+class AnnealedOptions(Section):
+    population: Population = 8
+    moves: Repeats = 1
+    kernel: LatentKernelName = "hmc"
+
+
+@validated
+def annealed(
+    system: System,
+    flow: Flow,
+    *,
+    draws: Draws = 100_000,
+    population: Population = 8,
+    moves: Repeats = 1,
+    kernel: LatentKernelName = "hmc",
+    seed: NonNegative = 0,
+    observables: Mapping[str, Observable] | None = None,
+    keep_configurations: bool = False,
+    compile: Compile = "auto",
+    progress: bool = False,
+) -> WeightedDraws:
+    """Carry draws of the flow to the target through the densities q^(1 - t) p^t.
+
+    At each t, particles are reweighted, resampled within their `population`, and take `moves`
+    steps of the kernel. Populations are independent, which gives the errors.
+    """
+    request = Request.in_memory(system.dim, draws, observables, keep_configurations)
+    options = AnnealedOptions(population=population, moves=moves, kernel=kernel)
+    return Annealed(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
+
+
+class Annealed(Sampler[WeightedDraws]):
+    """A step is one temperature of one of three phases.
+
+    A pilot chooses the temperatures and step sizes, which are then frozen, so that each later
+    population's estimate of Z is unbiased. Next, walkers from every mode take the path backwards:
+    they get the weights that forward particles would need to reach them, for the coverage check.
+    """
+
+    name = "annealed"
+    result_type = WeightedDraws
+    sharded = ("particles",)
+    saved = (*Sampler.saved, *sharded, "phase", "stage", "fractions", "step_sizes", "coverage")
+
+    def __init__(
+        self, setup: Setup, request: Request, flow: Flow, options: AnnealedOptions
+    ) -> None:
+        super().__init__(setup)
+        system, self.options, self.flow = setup.system, options, flow
+        speedups = setup.speedups(request.draws * PASSES_PER_DRAW)
+        self.path = Path(system.log_prob, flow, speedups)
+        self.proposals = Proposals(system.log_prob, flow, speedups._replace(compiling=False))
+        self.kernel = make_kernel(options.kernel, self.path.log_prob, LEAPFROG_STEPS)
+        width = setup.ranks.size * options.population
+        self.recorder = Recorder(setup, request, width, as_chains=False)
+        self.walkers, _ = settle_walkers(
+            system, system.log_prob, COVERAGE_WALKERS, setup.dtype, setup.shared_stream(self.name)
+        )
+        self.phase, self.stage = "pilot", 0
+        self.fractions, self.step_sizes = [0.0], [system.dim**-0.25]
+        self.coverage = torch.zeros(0)
+        self.particles = self._start(flow.base.sample(PILOT_PARTICLES, self.generator), 1)
+
+    @property
+    def warming_up(self) -> bool:
+        return self.phase != "draws"
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {"temperatures": len(self.fractions) - 1}
+
+    def advance(self) -> None:
+        {"pilot": self._pilot, "walkers": self._backward, "draws": self._forward}[self.phase]()
+
+    def _pilot(self) -> None:
+        left, first = 1 - self.fractions[-1], len(self.fractions) == 1
+        rise = self.ranks.lead(lambda: largest_rise(self.particles, left))
+        rise = max(rise, left / (MOST_PILOT_STAGES + 1 - len(self.fractions)) ** 2)
+        self.fractions.append(1.0 if rise == left else self.fractions[-1] + rise)
+        whole = Particles(*(field.transpose(0, 1) for field in self.particles.reweighted(rise)))
+        self.particles = Particles(*(f.transpose(0, 1) for f in whole.resampled(self.generator)))
+        self.step_sizes.append(self.step_sizes[-1])
+        self.step_sizes[-1] = self._move(-1, tuning=FIRST_TUNING_STEPS if first else 2)
+        if self.fractions[-1] == 1:
+            # The variance that the stages add falls as they are split, and a long path needs it.
+            stages = len(self.fractions) - 1
+            splits = math.ceil(stages / PILOT_STAGES_PER_SPLIT)
+            finer = np.arange(stages * splits + 1) / splits
+            self.fractions, self.step_sizes = (
+                np.interp(finer, np.arange(stages + 1), values).tolist()
+                for values in (self.fractions, self.step_sizes)
+            )
+            self.phase, self.stage = "walkers", stages * splits
+            self.particles = self._start(self.flow.bijection.inverse(self.walkers)[0], 1)
+
+    def _backward(self) -> None:
+        self._move(self.stage)
+        self.particles = self.particles.reweighted(self._rise())
+        self.stage -= 1
+        if self.stage == 0:
+            self.phase, self.coverage = "draws", self.particles.log_weight[:COVERAGE_WALKERS, 0]
+
+    def _forward(self) -> None:
+        size = self.options.population
+        if self.stage == 0:
+            batch = max(1, batch_size(self.flow.dim, self.flow.device) // size)
+            count = size * min(batch, self.recorder.rows_left)
+            self.particles = self._start(self.flow.base.sample(count, self.generator), size)
+        self.stage += 1
+        self.particles = self.particles.reweighted(self._rise()).resampled(self.generator)
+        self._move(self.stage)
+        if self.stage == len(self.fractions) - 1:
+            walkers = self.walkers[: len(self.coverage)]
+            self.recorder.notes |= {
+                "walker_log_weight": self.coverage.cpu().numpy(),
+                "walker_states": self.setup.system.in_states(walkers).cpu().numpy(),
+                "population": np.array(size),
+            }
+            ends = self.proposals.push(self.particles.latent.flatten(0, 1))
+            log_weight = self.particles.log_weight.flatten()
+            self.recorder.add(ends.points, ends.log_prob, log_weight=log_weight)
+            self.stage = 0
+
+    def _rise(self) -> float:
+        return self.fractions[self.stage] - self.fractions[self.stage - 1]
+
+    def _start(self, latent: Tensor, size: int) -> Particles:
+        log_ratio = self.proposals.push(latent).log_weight.view(-1, size)
+        return Particles(latent.unflatten(0, (-1, size)), log_ratio, torch.zeros_like(log_ratio))
+
+    def _move(self, stage: int, tuning: int = 0) -> float:
+        """Move the particles at that stage's density. Returns the step size, after any tuning."""
+        self.path.fraction.fill_(self.fractions[stage])
+        kernel = replace(self.kernel, step_size=self.step_sizes[stage])
+        latent, log_ratio, log_weight = self.particles
+        kernel, state = warm_up(kernel, kernel.start(latent.flatten(0, 1)), tuning, self.generator)
+        for _ in range(self.options.moves):
+            state, _ = kernel.step(state, self.generator)
+        moved = self._start(state.position, log_ratio.shape[1])
+        self.particles = moved._replace(log_weight=log_weight)
+        return float(kernel.step_size)
