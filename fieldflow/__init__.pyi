@@ -4,6 +4,7 @@ from .core.estimate import Estimate as Estimate
 from .core.flow import Flow as Flow
 from .core.system import System as System
 from .estimation.chains import Chains as Chains
+from .estimation.distances import sliced_distances as sliced_distances
 from .estimation.samples import Samples as Samples
 from .estimation.weighted import WeightedDraws as WeightedDraws
 from .flows.storage import load_flow as load_flow
@@ -13,6 +14,12 @@ from .lattice.periodic import Phi4 as Phi4
 from .lattice.potential import effective_potential as effective_potential
 from .lattice.reweighting import free_energy_difference as free_energy_difference
 from .lattice.reweighting import reweight as reweight
+from .models.density import Density as Density
+from .models.logistic import SparseLogistic as SparseLogistic
+from .models.paper import Banana as Banana
+from .models.paper import Funnel as Funnel
+from .models.paper import Gaussian as Gaussian
+from .models.paper import GaussianMixture as GaussianMixture
 from .molecule.system import Molecule as Molecule
 from .molecule.trajectory import write_trajectory as write_trajectory
 from .pipeline.loading import load_config as load_config
@@ -25,7 +32,10 @@ from .pipeline.stored import load_run as load_run
 from .report.page import write_report as write_report
 from .samplers.annealed import annealed as annealed
 from .samplers.flow_mcmc import flow_mcmc as flow_mcmc
+from .samplers.hybrid import hybrid as hybrid
 from .samplers.local_mcmc import local_mcmc as local_mcmc
+from .samplers.mixing import mixing_bound as mixing_bound
 from .samplers.neural_is import neural_is as neural_is
 from .samplers.neutra_mcmc import neutra_mcmc as neutra_mcmc
+from .training.fitting import fit as fit
 from .training.loop import train as train

@@ -38,9 +38,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="folders under systems/; all by default")
     parser.add_argument("--set", action="append", default=[], metavar="KEY.PATH=VALUE")
     arguments = parser.parse_args()
-    names = arguments.names or sorted(
-        file.parent.name for file in CATALOGUE.glob("*/reference.yaml")
-    )
+    folders = (file.parent for file in CATALOGUE.glob("*/reference.yaml"))
+    names = arguments.names or sorted(f.name for f in folders if (f / "system.yaml").exists())
 
     print("Each cell: the largest deviation in standard errors (values reported / known).\n")
     print(f"| System | Steps | ESS | {' | '.join(METHODS)} |\n{'|---' * (3 + len(METHODS))}|")

@@ -88,5 +88,6 @@ def numbers(folder):
     """results.json without its timings."""
     text = (folder / "results.json").read_text()
     return json.loads(
-        text, object_hook=lambda o: {k: v for k, v in o.items() if "seconds" not in k}
+        text,
+        object_hook=lambda o: {k: v for k, v in o.items() if not k.endswith(("seconds", "advice"))},
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ from fieldflow.core.errors import InputError
 
 class Part(nn.Module):
     """A piece of a flow. `arguments` holds the JSON values that rebuild it from a file."""
+
+    traceable = True
+    """Whether it is torch operations alone, and never waits for the device."""
+    rate_factor = 1.0
+    """Of the learning rate, for the weights within it."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
@@ -86,6 +92,7 @@ class Flow(nn.Module):
         self.base = base
         self.bijection = Composite(layers)
         self.record: TrainingRecord | None = None
+        self.verified = False
 
     @property
     def dim(self) -> int:
@@ -93,11 +100,19 @@ class Flow(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        return next(self.parameters()).dtype
+        return self._any_weight.dtype
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._any_weight.device
+
+    @property
+    def traceable(self) -> bool:
+        return all(getattr(part, "traceable", True) for part in self.modules() if part is not self)
+
+    @property
+    def _any_weight(self) -> Tensor:
+        return next(t for t in chain(self.parameters(), self.buffers()) if t.is_floating_point())
 
     def require_dim(self, dim: int) -> None:
         if self.dim != dim:

@@ -43,10 +43,10 @@ Repeats = Annotated[Whole, Field(ge=1, le=1024)]
 Candidates = Annotated[Whole, Field(ge=2, le=1024)]
 
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-Precision = Literal["float32", "float64"]
+Precision = Literal["auto", "float32", "float64"]
 Compile = Literal["auto", True, False]
-LatentKernelName = Literal["mala", "hmc", "random_walk", "elliptical_slice"]
-KernelName = Literal["auto", "cluster", LatentKernelName]
+LatentKernelName = Literal["auto", "mala", "hmc", "random_walk", "elliptical_slice"]
+KernelName = Literal["cluster", LatentKernelName]
 MoveName = Literal["imh", "isir"]
 OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
 

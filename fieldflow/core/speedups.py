@@ -9,7 +9,6 @@ import torch
 
 from fieldflow.core.graphs import graphed, graphed_target
 from fieldflow.core.options import Compile
-from fieldflow.core.system import System
 from fieldflow.core.target import Target
 
 Function = TypeVar("Function", bound=Callable)
@@ -27,22 +26,14 @@ class Speedups(NamedTuple):
 
     @classmethod
     def choose(
-        cls,
-        choice: Compile,
-        system: System,
-        device: torch.device,
-        passes: float,
-        seconds: float = 0.0,
+        cls, choice: Compile, device: torch.device, coordinates: float, seconds: float
     ) -> "Speedups":
-        """For a job of that many points through a flow, or of that duration if it is shorter."""
         if choice is False:
             return cls()
-        expected = min(
-            filter(None, [seconds, passes * system.dim * SECONDS_PER_COORDINATE]), default=0
-        )
+        expected = min(filter(None, [seconds, coordinates * SECONDS_PER_COORDINATE]), default=0)
         has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
-        repays = expected >= REPAYS_COMPILING and has_compiler and system.traceable
-        return cls(choice is True or repays, device.type == "cuda" and system.traceable)
+        repays = expected >= REPAYS_COMPILING and has_compiler
+        return cls(choice is True or repays, graphs=device.type == "cuda")
 
     def function(self, function: Function) -> Function:
         """For a function that `graphed` can take."""

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -44,6 +44,10 @@ class System(ABC):
     Points are flat, (batch, dim). Methods follow the device and dtype of the points they get.
     """
 
+    default_precision: ClassVar = "float32"
+    coverage_walkers: ClassVar = 64
+    """How many walkers look for what a flow's draws have missed."""
+
     @property
     @abstractmethod
     def configuration_shape(self) -> tuple[int, ...]:
@@ -55,6 +59,22 @@ class System(ABC):
 
     def configurations(self, points: Tensor) -> Tensor:
         return points.reshape(-1, *self.configuration_shape)
+
+    def points(self, configurations: Tensor) -> Tensor:
+        """The inverse of `configurations`."""
+        return configurations.flatten(1)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Run and check any code of the user's, which merely building the system never does."""
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    @property
+    def own_flow(self) -> Flow | None:
+        """The user's flow, which takes the place of `build_flow`."""
+        return None
 
     @abstractmethod
     def log_prob(self, points: Tensor) -> Tensor:
@@ -150,6 +170,10 @@ class System(ABC):
     def traceable(self) -> bool:
         """Whether `log_prob` is torch operations alone, and never waits for the device."""
         return True
+
+    def caveats(self) -> list[str]:
+        """What a finished run should say of the assumptions that its checks cannot test."""
+        return []
 
     def input_files(self) -> list[Path]:
         """The files that define the system. A run folder keeps copies."""

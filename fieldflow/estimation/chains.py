@@ -15,6 +15,7 @@ from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
 RELAXATIONS_PER_CHAIN = 20
+STUCK_SHARE = 0.05
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,8 +25,7 @@ class Chains(Samples):
     @cached_property
     def acceptance(self) -> float:
         """Of the flow's proposals in flow-MCMC, and otherwise of the local kernel."""
-        total = sum(chunk["acceptance"].sum(dtype=np.float64) for chunk in self.chunks)
-        return float(total) / self.draws
+        return float(self._accepted.sum()) / self.draws
 
     @property
     def log_weight(self) -> np.ndarray | None:
@@ -50,6 +50,12 @@ class Chains(Samples):
                     f"the chains are stuck: they moved in or out of {name} {moves} times, too "
                     f"seldom to forget where they began. {advice}, or take more draws"
                 )
+        accepted = self._accepted
+        if accepted.min() < STUCK_SHARE * (usual := np.median(accepted)) and usual > MIN_LENGTH:
+            return (
+                f"a chain is stuck: it accepted {accepted.min():.0f} moves where most accepted "
+                f"{usual:.0f}, so it lies where the others do not reach. Train longer"
+            )
         # A slow mode that shows in one observable biases the others, where it may not show.
         for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
             if not name.startswith("population.") and (fault := _disagreement(terms, name)):
@@ -105,6 +111,10 @@ class Chains(Samples):
         log_z, terms, variance = bridge(self.chunks, self.bins)
         error = self.standard_error(terms)
         return log_z, terms, variance / error**2 if error else self.draws
+
+    @cached_property
+    def _accepted(self) -> np.ndarray:
+        return np.sum([chunk["acceptance"].sum(1, dtype=float) for chunk in self.chunks], 0)
 
     def _share(self, state: str) -> float:
         """Rounded to whole draws, so that none and all come out exactly."""

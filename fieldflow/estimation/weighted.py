@@ -94,7 +94,7 @@ class WeightedDraws(Samples):
         """
         if share := weights.uncovered(walker_log_weight - math.log(self.population)):
             return (
-                f"the flow does not cover {share:.0%} of the walkers, so it has lost a mode or a "
+                f"the flow does not cover {share:.1%} of the walkers, so it has lost a mode or a "
                 "tail. Train longer"
             )
         if fault := weights.heavy_tail():

@@ -1,4 +1,4 @@
-"""Small networks of periodic inputs."""
+"""Pieces of small networks."""
 
 import torch
 from torch import Tensor, nn

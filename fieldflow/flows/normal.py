@@ -1,4 +1,4 @@
-"""The latent distribution of field flows."""
+"""Gaussian latent distributions."""
 
 import math
 
@@ -10,6 +10,22 @@ from fieldflow.core.flow import Base
 
 # The odds must cross several units in a few hundred steps at the other weights' learning rate.
 ODDS_GAIN = 5.0
+
+
+def standard_log_prob(z: Tensor) -> Tensor:
+    return -0.5 * (z.square().sum(1, dtype=torch.float64) + z.shape[1] * math.log(2 * math.pi))
+
+
+class StandardNormal(Base):
+    def __init__(self, dim: int) -> None:
+        super().__init__(dim=dim)
+        self.dim, self.zero = dim, nn.Buffer(torch.zeros(()))
+
+    def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
+        return self.zero.new_empty(count, self.dim).normal_(generator=generator)
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        return standard_log_prob(z)
 
 
 class TwoSidedNormal(Base):
@@ -31,6 +47,4 @@ class TwoSidedNormal(Base):
 
     def log_prob(self, z: Tensor) -> Tensor:
         side = torch.ones_like(z[:, 0]).copysign(z[:, 0].detach())
-        normal = -0.5 * z.square().sum(1, dtype=torch.float64)
-        constant = math.log(2) - 0.5 * self.dim * math.log(2 * math.pi)
-        return normal + constant + logsigmoid(ODDS_GAIN * self.tilt * side)
+        return standard_log_prob(z) + math.log(2) + logsigmoid(ODDS_GAIN * self.tilt * side)

@@ -1,5 +1,6 @@
 """Flows in safetensors files. A file lists its own layers, and loading it executes no code."""
 
+import copy
 import json
 from dataclasses import asdict
 from os import PathLike
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
@@ -17,23 +19,32 @@ from fieldflow.flows.affine import Profile, Rescale, Spread
 from fieldflow.flows.band import Band, CoupledBand
 from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
-from fieldflow.flows.normal import TwoSidedNormal
+from fieldflow.flows.foreign import as_flow
+from fieldflow.flows.funnel import FunnelMap
+from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
+from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
 from fieldflow.flows.torsions import Torsions
 from fieldflow.flows.vibrations import Vibrations, Whitening
 from fieldflow.flows.zero_mode import ZeroMode
 
 FORMAT = 1
+OWN = "own"
 
 # Stored files use these names: a part that changes its meaning needs a new one.
 PARTS: dict[str, Any] = {
+    "affine_couplings": AffineCouplings,
     "band": Band,
     "basis": Basis,
     "checkerboard_coupling": CheckerboardCoupling,
     "coupled_band": CoupledBand,
     "dense_coupling": DenseCoupling,
+    "funnel": FunnelMap,
+    "marginals": Marginals,
+    "mixture": Mixture,
     "profile": Profile,
     "rescale": Rescale,
     "spread": Spread,
+    "standard_normal": StandardNormal,
     "torsions": Torsions,
     "two_sided_normal": TwoSidedNormal,
     "vibrations": Vibrations,
@@ -43,35 +54,57 @@ PARTS: dict[str, Any] = {
 
 
 def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
+    """Layers of the user's own are stored as weights alone, and `load_flow` then needs a `model`."""
     names = {kind: name for name, kind in PARTS.items()}
     parts = [flow.base, *flow.bijection.layers]
-    for part in parts:
-        if type(part) not in names:
-            raise InputError(f"{type(part).__name__} is not a layer that fieldflow can store")
     header = {
         "format": FORMAT,
-        "parts": [[names[type(part)], part.arguments] for part in parts],
+        "parts": [[names.get(type(part), OWN), getattr(part, "arguments", {})] for part in parts],
         "record": asdict(flow.record) if flow.record else None,
     }
-    tensors = {name: tensor.contiguous() for name, tensor in flow.state_dict().items()}
+    tensors = {name: tensor.contiguous().clone() for name, tensor in flow.state_dict().items()}
     Path(path).write_bytes(save(tensors, metadata={"fieldflow": json.dumps(header)}))
 
 
-def load_flow(path: str | PathLike[str], device: str = "cpu") -> Flow:
+def load_flow(
+    path: str | PathLike[str], device: str = "cpu", model: nn.Module | None = None
+) -> Flow:
+    """`model` is an untrained one of the same design, for a flow with layers of the user's own."""
+    header, tensors = _read(path)
+    if all(name != OWN for name, _ in header["parts"]):
+        with torch.random.fork_rng(devices=[]):
+            base, *layers = (PARTS[name](**arguments) for name, arguments in header["parts"])
+        flow = Flow(base, layers)
+    elif model is None:
+        raise InputError(
+            f"{path}: holds the weights of a flow of your own, but none of its code. Give the "
+            "untrained model too: load_flow(path, model=...), or system.flow in a config"
+        )
+    else:
+        flow = copy.deepcopy(as_flow(model))
+    dtype = next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
+    try:
+        flow.to(resolve_device(device), dtype).load_state_dict(tensors)
+    except RuntimeError as error:
+        raise InputError(f"{path}: its weights do not fit the model: {error}") from None
+    flow.record, flow.verified = load_record(path), True
+    return flow
+
+
+def load_record(path: str | PathLike[str]) -> TrainingRecord | None:
+    record = _read(path)[0]["record"]
+    return TrainingRecord(**record) if record else None
+
+
+def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     try:
         with safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {})["fieldflow"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as a flow: {error}") from None
     except KeyError:
         raise InputError(f"{path}: holds tensors, but not a flow saved by fieldflow") from None
-    if header["format"] > FORMAT or any(name not in PARTS for name, _ in header["parts"]):
+    if header["format"] > FORMAT or any(name not in (*PARTS, OWN) for name, _ in header["parts"]):
         raise InputError(f"{path}: was written by a later release. Upgrade fieldflow to open it")
-    with torch.random.fork_rng(devices=[]):
-        base, *layers = (PARTS[name](**arguments) for name, arguments in header["parts"])
-    dtype = next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
-    flow = Flow(base, layers).to(resolve_device(device), dtype)
-    flow.load_state_dict(tensors)
-    flow.record = TrainingRecord(**header["record"]) if header["record"] else None
-    return flow
+    return header, tensors

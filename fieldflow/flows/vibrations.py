@@ -10,7 +10,7 @@ from fieldflow.flows.indexing import take
 
 
 class Whitening(Bijection):
-    """The fixed map x = centre + z M, for a symmetric positive definite M."""
+    """The fixed map x = centre + z M, for a matrix M with a positive determinant."""
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim=dim)

@@ -2,6 +2,8 @@
 
 import torch
 
+from fieldflow.core.errors import InputError
+from fieldflow.core.system import System
 from fieldflow.core.target import Target
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
 from fieldflow.kernels.hmc import HMC, MALA
@@ -14,6 +16,17 @@ KERNELS: dict[str, type[Kernel]] = {
     "random_walk": RandomWalk,
     "elliptical_slice": EllipticalSlice,
 }
+
+
+def choose_kernel(asked: str, usual: str, system: System) -> str:
+    if system.differentiable:
+        return usual if asked == "auto" else asked
+    if asked in ("mala", "hmc"):
+        raise InputError(
+            f"kernel: {asked} needs a gradient, and log_prob has none. Use random_walk or "
+            "elliptical_slice, or write it in torch"
+        )
+    return "random_walk" if asked == "auto" else asked
 
 
 def make_kernel(name: str, target: Target, leapfrog_steps: int | None = None) -> Kernel:

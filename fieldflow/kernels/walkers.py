@@ -12,9 +12,11 @@ from fieldflow.core.system import System
 from fieldflow.core.target import Target, pullback
 from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.kernel import Kernel
+from fieldflow.kernels.random_walk import RandomWalk
 from fieldflow.kernels.tuning import warm_up
 
 SETTLING_STEPS = 60
+RANDOM_STEPS_PER_TRAJECTORY = 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class LocalMoves:
 
     kernel: Kernel
     preconditioner: Bijection
+    stride: int = 1
+    """Steps of the kernel in each move."""
 
     saved: ClassVar = ("kernel",)
 
@@ -30,7 +34,7 @@ class LocalMoves:
     def move(self, points: Tensor, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The points after that many steps, and their log p."""
         state = self.kernel.start(self.preconditioner.inverse(points)[0])
-        for _ in range(steps):
+        for _ in range(steps * self.stride):
             state, _ = self.kernel.step(state, generator)
         points, log_det = self.preconditioner(state.position)
         return points, state.log_prob - log_det
@@ -39,21 +43,26 @@ class LocalMoves:
     def warmed_up(self, points: Tensor, generator: torch.Generator) -> tuple[Tensor, "LocalMoves"]:
         """The points after a warm-up, and these moves with the step size that it found."""
         state = self.kernel.start(self.preconditioner.inverse(points)[0])
-        kernel, state = warm_up(self.kernel, state, SETTLING_STEPS, generator)
+        kernel, state = warm_up(self.kernel, state, SETTLING_STEPS * self.stride, generator)
         return self.preconditioner(state.position)[0], replace(self, kernel=kernel)
+
+
+def settling_kernel(target: Target, differentiable: bool) -> tuple[Kernel, int]:
+    """HMC if it can be had, and how many of the kernel's steps stand in for one trajectory."""
+    return (HMC(target), 1) if differentiable else (RandomWalk(target), RANDOM_STEPS_PER_TRAJECTORY)
 
 
 def settle_walkers(
     system: System, target: Target, count: int, dtype: torch.dtype, generator: torch.Generator
 ) -> tuple[Tensor, LocalMoves]:
-    """Walkers started in every mode and brought to rest there by HMC, and the tuned moves.
+    """Walkers started in every mode and brought to rest there, and the tuned moves.
 
     No flow is involved, so the walkers can judge one.
     """
     points = system.starting_points(target, count, generator).to(dtype)
     preconditioner = system.preconditioner().to(points)
-    moves = LocalMoves(HMC(pullback(target, preconditioner)), preconditioner)
-    points, moves = moves.warmed_up(points, generator)
+    kernel, stride = settling_kernel(pullback(target, preconditioner), system.differentiable)
+    points, moves = LocalMoves(kernel, preconditioner, stride).warmed_up(points, generator)
     if not target(points).isfinite().all():
         raise InputError(
             f"system: the log density is not finite in {dtype} at the starting points. "

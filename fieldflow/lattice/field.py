@@ -14,6 +14,7 @@ from fieldflow.core.options import Options
 from fieldflow.core.system import Derived, System, mean_of
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
+from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.transfer import basis_of, inherit
 from fieldflow.lattice.action import TERMS, Action
 from fieldflow.lattice.clusters import Cluster
@@ -84,7 +85,7 @@ class ScalarField(Options, System):
 
     def flow_from(self, start: Flow, points: Tensor) -> Flow:
         """A copy if that fits the points best, and otherwise its interactions in a new flow."""
-        if (basis := basis_of(start)) is None:
+        if (basis := basis_of(start)) is None or not isinstance(start.base, TwoSidedNormal):
             return super().flow_from(start, points)
         candidates = [inherit(self.build_flow(points), start)]
         can_tilt = start.base.arguments["tilted"] or not self.action.field

@@ -22,7 +22,6 @@ from fieldflow.core.options import (
     Whole,
     validated,
 )
-from fieldflow.core.runtime import resolve_device
 from fieldflow.core.setup import Setup
 from fieldflow.core.target import value_and_gradient
 from fieldflow.kernels.hmc import HMC
@@ -62,11 +61,11 @@ def effective_potential(
     limit: Positive | None = None,
     seed: NonNegative = 0,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     progress: bool = False,
 ) -> Potential:
     """On a grid from m = -`limit` to `limit`, with that many steps of HMC. It needs no flow."""
-    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision))
+    setup = Setup.of(system, seed, device, precision)
     job = MeanForce(setup, PotentialOptions(intervals=intervals, steps=steps, limit=limit))
     job.finish(progress)
     return job.result()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -74,7 +74,7 @@ class Reweighted(Samples):
             return self.base.fault
         # A well that the old theory never visits shows in no weight, but it does in the walkers.
         largest = max(chunk["tilt"].max() for chunk in self.chunks)
-        tilts = Weights(self.draws, self._new.log_sum, math.nan, np.array([largest]))
+        tilts = replace(self._new, largest=np.array([largest]))
         if share := tilts.uncovered(self.walker_tilt):
             return f"the overlap is poor: no draw is like {share:.0%} of the new walkers. {ADVICE}"
         return self._poor_overlap(None)

@@ -69,6 +69,21 @@ class Coordinates(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         return self.tree(torch.addmm(self.offset, self.matrix, points.T).view(3, -1, len(points)))
 
+    def inverse(self, positions: Tensor) -> Tensor:
+        """Points from positions, by way of their torsions' turns from the reference."""
+        values = self.tree.measure(positions).flatten(0, 1)
+        change = values - torch.addmm(self.offset, self.matrix, self.reference[:, None])
+        # A rotor's three torsions must agree on how many whole turns they have made.
+        for column in range(self.soft):
+            rows = self.matrix[:, column].nonzero()[:, 0]
+            change[rows] = wrap(change[rows] - change[rows[0]]) + wrap(change[rows[0]])
+        stiff = (self.matrix[:, : self.soft] == 0).all(1)
+        change[stiff] = wrap(change[stiff])
+        points = self.reference + (torch.linalg.pinv(self.matrix) @ change).T
+        soft, rest = points.tensor_split([self.soft], 1)
+        offsets = wrap(rest - self.reference[self.soft :])
+        return torch.cat([soft, self.reference[self.soft :] + offsets], 1)
+
     def log_jacobian(self, points: Tensor) -> Tensor:
         angles = points[:, self.first_angle : self.first_length]
         factors = torch.cat([angles.sin().abs(), points[:, self.first_length :].square()], 1)

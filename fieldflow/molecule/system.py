@@ -159,6 +159,9 @@ class Molecule(Options, System):
     def configurations(self, points: Tensor) -> Tensor:
         return self._like(points).coordinates(points).permute(2, 0, 1)
 
+    def points(self, configurations: Tensor) -> Tensor:
+        return self._like(configurations).coordinates.inverse(configurations.permute(1, 2, 0))
+
     def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
         """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
 

@@ -2,12 +2,14 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import mdtraj
 import numpy as np
 
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
+from fieldflow.molecule.structures import reading
 from fieldflow.molecule.system import Molecule
 
 FORMATS = (".dcd", ".xtc", ".pdb")
@@ -48,3 +50,10 @@ def write_trajectory(
     given.save_pdb(str(topology_file))
     if not resample:
         np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())
+
+
+def read_trajectory(path: Path, molecule: Any) -> np.ndarray:
+    """Positions (frames, atoms, 3) in nm, from a file with the molecule's atoms in their order."""
+    with reading(path, "fit.samples"):
+        topology = mdtraj.Topology.from_openmm(molecule.model.topology)
+        return mdtraj.load(str(path), top=topology).xyz

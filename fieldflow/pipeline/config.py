@@ -4,10 +4,14 @@ import itertools
 import math
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+import torch
 from pydantic import Field, InstanceOf, StrictInt, ValidationError, WrapValidator, model_validator
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
     MOST_DRAWS,
@@ -26,14 +30,17 @@ from fieldflow.core.options import (
 )
 from fieldflow.core.system import System
 from fieldflow.flows.storage import load_flow
+from fieldflow.kernels.tuning import choose_kernel
 from fieldflow.lattice.field import ScalarField
 from fieldflow.lattice.potential import PotentialOptions
 from fieldflow.samplers.annealed import AnnealedOptions
 from fieldflow.samplers.flow_mcmc import FlowMcmcOptions
+from fieldflow.samplers.hybrid import HybridOptions
 from fieldflow.samplers.markov import ChainOptions, LatentOptions
+from fieldflow.training.fitting import usable_points
 from fieldflow.training.loop import TrainOptions
 
-Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "annealed", "local_mcmc"]
+Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "annealed", "hybrid", "local_mcmc"]
 USUAL_METHODS: tuple[Method, ...] = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
@@ -57,6 +64,7 @@ class SampleConfig(Section):
     flow_mcmc: FlowMcmcOptions = FlowMcmcOptions()
     neutra_mcmc: LatentOptions = LatentOptions()
     annealed: AnnealedOptions = AnnealedOptions()
+    hybrid: HybridOptions = HybridOptions()
     local_mcmc: ChainOptions = ChainOptions()
 
     @model_validator(mode="after")
@@ -72,16 +80,33 @@ class TrajectoryConfig(Section):
     resample: bool = True
 
 
+class FitConfig(Section):
+    samples: File
+    steps: Count = 500
+
+    def read(self, system: System) -> torch.Tensor:
+        """A NumPy array, or for a molecule any trajectory that MDTraj reads."""
+        if self.samples.suffix.lower() != ".npy" and getattr(system, "kind", None) == "molecule":
+            from fieldflow.molecule.trajectory import read_trajectory
+
+            return torch.from_numpy(read_trajectory(self.samples, system))
+        try:
+            return torch.from_numpy(np.load(self.samples, allow_pickle=False).astype(float))
+        except (OSError, ValueError, EOFError, AttributeError) as error:
+            raise InputError(f"fit.samples: {self.samples} is not a .npy array: {error}") from None
+
+
 class Config(Options):
     system: InstanceOf[System]
     seed: NonNegative = 0
     device: Device = "auto"
-    precision: Precision = "float32"
+    precision: Precision = "auto"
     compile: Compile = "auto"
     wall_seconds: Positive | None = None
     checkpoint_seconds: Positive = 20.0
     flow: File | None = None
     retrain: bool = False
+    fit: FitConfig | None = None
     train: TrainOptions = TrainOptions()
     sample: SampleConfig = SampleConfig()
     trajectory: TrajectoryConfig | None = None
@@ -131,11 +156,19 @@ class Config(Options):
                 raise ValueError(f"scan: at {point}: {cause}") from None
         return self
 
-    @model_validator(mode="after")
-    def _flow_fits(self) -> Self:
+    def prepare(self) -> None:
+        """Check all that needs the user's code or large files, before anything is written."""
+        self.system.prepare()
         if self.start is not None:
             self.system.check_start(self.start)
-        return self
+        if self.fit:
+            usable_points(self.system, self.fit.read(self.system))
+        for method in self.sample.methods:
+            if options := getattr(self.sample, method, None):
+                choose_kernel(options.kernel, "", self.system)
+
+    def input_files(self) -> list[Path]:
+        return [*self.system.input_files(), *([self.fit.samples] if self.fit else [])]
 
     def system_at(self, point: dict[str, Any]) -> System:
         system: Any = self.system
@@ -144,12 +177,16 @@ class Config(Options):
 
     @cached_property
     def start(self) -> Flow | None:
-        return load_flow(self.flow) if self.flow else None
+        return load_flow(self.flow, model=self.system.own_flow) if self.flow else None
 
     @property
     def training(self) -> TrainOptions:
         """A given flow of the right size is trained further only if that is asked for."""
-        fits = self.start is not None and self.start.dim == self.system.dim and not self.retrain
+        fits = (
+            self.start is not None
+            and self.start.dim == self.system.dim
+            and not (self.retrain or self.fit)
+        )
         if fits and self.train.steps is None and self.train.seconds is None:
             return self.train.model_copy(update={"steps": 0})
         return self.train

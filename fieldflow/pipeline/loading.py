@@ -16,6 +16,12 @@ KINDS = {
     "phi4_chain": "fieldflow.lattice.chain:Phi4Chain",
     "phi4": "fieldflow.lattice.periodic:Phi4",
     "molecule": "fieldflow.molecule.system:Molecule",
+    "python": "fieldflow.models.density:Density",
+    "gaussian": "fieldflow.models.paper:Gaussian",
+    "funnel": "fieldflow.models.paper:Funnel",
+    "mixture": "fieldflow.models.paper:GaussianMixture",
+    "banana": "fieldflow.models.paper:Banana",
+    "sparse_logistic": "fieldflow.models.logistic:SparseLogistic",
 }
 
 

@@ -25,12 +25,12 @@ from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.yaml_files import read_mapping
 
 PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats", "numba", "openmm", "mdtraj")
-ALWAYS_FIXED = ("system", "seed", "precision", "flow", "retrain", "scan")
+ALWAYS_FIXED = ("system", "seed", "precision", "flow", "fit", "retrain", "scan")
 
 
 def store_config(folder: RunFolder, config: Config) -> None:
     """Write the config beside copies of the files that it names."""
-    copies, files = {}, config.system.input_files()
+    copies, files = {}, config.input_files()
     if files:  # they keep their places relative to each other, for the sake of includes
         root = os.path.commonpath([file.parent for file in files])
         copies = {file: Path("inputs", file.relative_to(root)) for file in files}
@@ -52,7 +52,7 @@ def update_config(folder: RunFolder, config: Config) -> None:
                 f"{folder.path / name}: has changed since the run began, and a run cannot change "
                 "its physics. Restore the file, or start a new run"
             )
-    files = [*config.system.input_files(), *filter(None, [config.flow])]
+    files = [*config.input_files(), *filter(None, [config.flow])]
     inside = {file: file.relative_to(home) for file in files if file.is_relative_to(home)}
     now, before = _portable(config, inside), record.get("config") or read_mapping(home / CONFIG)
     if json.dumps(now) != json.dumps(before, default=str):
@@ -128,7 +128,8 @@ def _portable(config: Config, places: dict[Path, Path]) -> dict[str, Any]:
             return {key: renamed(value) for key, value in node.items()}
         if isinstance(node, list):
             return list(map(renamed, node))
-        return names.get(node, node)
+        file, colon, name = node.rpartition(":") if isinstance(node, str) else ("", "", "")
+        return names[file] + colon + name if file in names else names.get(node, node)
 
     return renamed(config.resolved())
 

@@ -13,6 +13,7 @@ from fieldflow.core.estimate import Estimate
 from fieldflow.core.flow import TrainingRecord
 from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.samples import Samples
+from fieldflow.pipeline.advice import advise
 from fieldflow.pipeline.config import Config
 
 MAX_DISAGREEMENT = 5.0  # combined standard errors
@@ -47,6 +48,7 @@ class Results:
     errors: Mapping[str, float] = field(default_factory=dict)
     """The error bars that were asked for."""
     notes: Sequence[str] = ()
+    advice: Sequence[str] = ()
     lacks_a_part: bool = False
     """Something was withheld that is not one of the estimates. A note says what."""
 
@@ -131,6 +133,7 @@ class Results:
                 for method, result in self.methods.items()
             },
             "notes": list(self.notes),
+            "advice": list(self.advice),
             "complete": self.complete,
         }
 
@@ -138,9 +141,16 @@ class Results:
     def from_json(cls, content: dict[str, Any], folder: Path, config: Config) -> "Results":
         methods = TypeAdapter(dict[str, MethodResult]).validate_python(content["methods"])
         flow = TrainingRecord(**content["flow"]) if content["flow"] else None
-        rest = (content["system"], config.sample.errors, content.get("notes", ()))
         return cls(
-            folder, flow, methods, config.reference, *rest, not content.get("complete", True)
+            folder,
+            flow,
+            methods,
+            config.reference,
+            content["system"],
+            config.sample.errors,
+            notes=content.get("notes", ()),
+            advice=content.get("advice", ()),
+            lacks_a_part=not content.get("complete", True),
         )
 
     @classmethod
@@ -161,7 +171,7 @@ class Results:
             notes.insert(
                 0, "the flow was too weak for the plain samplers, so the run annealed from it"
             )
-        return replace(results, notes=notes)
+        return replace(results, notes=notes, advice=advise(results, config.system.dim))
 
 
 def _estimate_json(estimate: Estimate) -> dict[str, Any]:

@@ -7,12 +7,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import torch
-
 import fieldflow
 from fieldflow.core.errors import Stopped
 from fieldflow.core.ranks import Ranks, launched_ranks
-from fieldflow.core.runtime import resolve_device
 from fieldflow.core.setup import Setup
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, RunFolder
@@ -86,8 +83,10 @@ def _attempt(
     folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool
 ) -> Iterator[Supervisor]:
     """Hold the folder, and record there how the work ended."""
-    device, dtype = resolve_device(config.device), getattr(torch, config.precision)
-    setup = Setup(config.system, config.seed, device, dtype, config.compile, ranks)
+    setup = Setup.of(
+        config.system, config.seed, config.device, config.precision, config.compile, ranks
+    )
+    config.prepare()
     with listening() as listener, ExitStack() as stack:
         ranks.lead(lambda: stack.enter_context(folder.locked(new)))
         ranks.lead(lambda: (store_config if new else update_config)(folder, config))

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fieldflow.core.errors import InputError
 from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RESULTS, RunFolder
 from fieldflow.pipeline.loading import load_config
 from fieldflow.pipeline.results import Results
 
-OWN_KEYS = ("system", "seed", "flow", "retrain", "scan", "reference")
+OWN_KEYS = ("system", "seed", "flow", "fit", "retrain", "scan", "reference")
 
 
 class Point(NamedTuple):
@@ -37,13 +38,15 @@ class Point(NamedTuple):
 
     def config(self, scan: Config, begun: bool) -> Config:
         if begun:
-            shared = {key: value for key, value in scan if key not in OWN_KEYS}
+            shared = {key: getattr(scan, key) for key in Config.model_fields if key not in OWN_KEYS}
             return load_config(self.folder.path / CONFIG).model_copy(update=shared)
         own = {"system": scan.system_at(self.values), "seed": scan.seed + self.number}
         config = scan.model_copy(update=own | {"scan": {}, "reference": {}, "retrain": True})
         if self.neighbour and scan.needs_flow:
-            with suppress(ValueError):  # its flow may not carry over, as to another dimension
-                return config.model_copy(update={"flow": self.neighbour.path / FLOW})
+            with suppress(InputError):  # its flow may not carry over, as to another dimension
+                carried = config.model_copy(update={"flow": self.neighbour.path / FLOW})
+                carried.prepare()
+                return carried if carried.start and list(carried.start.parameters()) else config
         return config
 
 

@@ -1,12 +1,13 @@
 """config -> flow -> samples -> estimates, each stage going on from wherever it had got to."""
 
+from dataclasses import replace
 from typing import Any
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.estimation.samples import Samples
-from fieldflow.flows.storage import load_flow, save_flow
+from fieldflow.flows.storage import load_flow, load_record, save_flow
 from fieldflow.lattice.potential import MeanForce
 from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.checkpoints import checkpoint_files
@@ -18,16 +19,18 @@ from fieldflow.pipeline.results import MethodResult, Results
 from fieldflow.pipeline.supervisor import Supervisor
 from fieldflow.samplers.annealed import Annealed
 from fieldflow.samplers.flow_mcmc import FlowMcmc
+from fieldflow.samplers.hybrid import Hybrid
 from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.markov import ChainOptions
 from fieldflow.samplers.neural_is import NeuralIS
 from fieldflow.samplers.neutra_mcmc import Neutra
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
+from fieldflow.training.fitting import Fitting
 from fieldflow.training.loop import trained
 
 SAMPLERS: dict[str, Any] = {
-    kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, Annealed, LocalMcmc)
+    kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, Annealed, Hybrid, LocalMcmc)
 }
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 
@@ -53,6 +56,7 @@ class Stages:
         while more := next_draws(self._results(), self.config.sample):
             self._sample(*more)
         results = self._results()
+        results = replace(results, notes=[*results.notes, *self.config.system.caveats()])
         if options := self.config.effective_potential:
             self._finish(job := MeanForce(self.setup, options))
             potential = job.result()
@@ -82,10 +86,17 @@ class Stages:
     def _trained_flow(self) -> Flow:
         path = self.folder.path / FLOW
         if not self.lead(self._has_flow):
-            training = trained(self.setup, self.config.training, self.config.start, self._finish)
+            start, options = self.config.start, self.config.training
+            if fit := self.config.fit:
+                data = fit.read(self.config.system)
+                self._finish(
+                    job := Fitting(self.setup, data, start, fit.steps, options.learning_rate)
+                )
+                start = job.result()
+            training = trained(self.setup, options, start, self._finish)
             self.lead(lambda: self._store(training.result()))
         # From the file even now, so that a resumed run computes with the very same tensors.
-        return load_flow(path).to(self.setup.device)
+        return load_flow(path, model=self.config.system.own_flow).to(self.setup.device)
 
     def _finish(self, job: Job) -> None:
         self.supervisor.restore(job, self.supervisor.last_good(job.name))
@@ -95,7 +106,7 @@ class Stages:
         """A torn flow file is made again from the last checkpoint of its training."""
         path = self.folder.path / FLOW
         try:
-            return path.exists() and bool(load_flow(path))
+            return path.exists() and bool(load_record(path))
         except InputError:
             if any(checkpoint_files(self.folder.path, "train")):
                 return False

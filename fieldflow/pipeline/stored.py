@@ -10,7 +10,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.system import System
 from fieldflow.estimation.samples import Samples
-from fieldflow.flows.storage import load_flow
+from fieldflow.flows.storage import load_flow, load_record
 from fieldflow.pipeline.config import Config, Method
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import load_config
@@ -69,7 +69,7 @@ class StoredRun:
             return Results.from_json(content, self.folder.path, self.config)
         quantities = self.config.quantities
         methods = {name: MethodResult.of(s, quantities) for name, s in self.samples.items()}
-        record = self.flow.record if self.flow else None
+        record = load_record(path) if (path := self.folder.path / FLOW).exists() else None
         return Results.of(self.folder.path, self.config, record, methods)
 
     @cached_property

@@ -17,13 +17,15 @@ COLUMNS_PER_TABLE = 5
 
 
 def print_understood(config: Config) -> None:
+    config.prepare()
+    precision = config.system.default_precision if config.precision == "auto" else config.precision
     limits = config.training.model_dump(include={"steps", "seconds"}, exclude_none=True)
     budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items())
     training = budget or "until the flow stops improving"
     training += f", starting from {config.flow}" if config.flow else ""
     goals = "".join(f", then until {n} is within {e:g}" for n, e in config.sample.errors.items())
     rows = config.system.describe() | {
-        "device": f"{resolve_device(config.device)}, {config.precision}, seed {config.seed}",
+        "device": f"{resolve_device(config.device)}, {precision}, seed {config.seed}",
         "training": training if config.needs_flow else "none",
         "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
         "estimates": ", ".join(config.quantities),
@@ -50,6 +52,8 @@ def print_results(results: Results) -> None:
     for assumption in ("stereocentres", "isomers"):
         if results.system.get(assumption, "").startswith("kept"):
             console.print(f"{assumption.capitalize()} {results.system[assumption]}")
+    for line in results.advice:
+        console.print(f"{line}.")
     for note in results.notes:
         console.print(f"Note: {note}.")
     console.print(f"Wrote {results.folder}", soft_wrap=True)

@@ -26,11 +26,11 @@ from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
+from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tempering import Particles, Path, largest_rise
-from fieldflow.kernels.tuning import make_kernel, warm_up
+from fieldflow.kernels.tuning import choose_kernel, make_kernel, warm_up
 from fieldflow.kernels.walkers import settle_walkers
-from fieldflow.samplers.neural_is import COVERAGE_WALKERS
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
@@ -47,18 +47,18 @@ Population = Annotated[Whole, Field(ge=1, le=1024)]
 class AnnealedOptions(Section):
     population: Population = 8
     moves: Repeats = 1
-    kernel: LatentKernelName = "hmc"
+    kernel: LatentKernelName = "auto"
 
 
 @validated
 def annealed(
     system: System,
-    flow: Flow,
+    flow: AnyFlow,
     *,
     draws: Draws = 100_000,
     population: Population = 8,
     moves: Repeats = 1,
-    kernel: LatentKernelName = "hmc",
+    kernel: LatentKernelName = "auto",
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
     keep_configurations: bool = False,
@@ -72,7 +72,8 @@ def annealed(
     """
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
     options = AnnealedOptions(population=population, moves=moves, kernel=kernel)
-    return Annealed(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
+    setup, flow = setup_for(system, flow, seed, compile)
+    return Annealed(setup, request, flow, options).run(progress)
 
 
 class Annealed(Sampler[WeightedDraws]):
@@ -93,14 +94,20 @@ class Annealed(Sampler[WeightedDraws]):
     ) -> None:
         super().__init__(setup)
         system, self.options, self.flow = setup.system, options, flow
-        speedups = setup.speedups(request.draws * PASSES_PER_DRAW)
+        speedups = setup.speedups(flow, request.draws * PASSES_PER_DRAW)
         self.path = Path(system.log_prob, flow, speedups)
         self.proposals = Proposals(system.log_prob, flow, speedups._replace(compiling=False))
-        self.kernel = make_kernel(options.kernel, self.path.log_prob, LEAPFROG_STEPS)
+        self.kernel = make_kernel(
+            choose_kernel(options.kernel, "hmc", system), self.path.log_prob, LEAPFROG_STEPS
+        )
         width = setup.ranks.size * options.population
         self.recorder = Recorder(setup, request, width, as_chains=False)
         self.walkers, _ = settle_walkers(
-            system, system.log_prob, COVERAGE_WALKERS, setup.dtype, setup.shared_stream(self.name)
+            system,
+            system.log_prob,
+            system.coverage_walkers,
+            setup.dtype,
+            setup.shared_stream(self.name),
         )
         self.phase, self.stage = "pilot", 0
         self.fractions, self.step_sizes = [0.0], [system.dim**-0.25]
@@ -143,7 +150,7 @@ class Annealed(Sampler[WeightedDraws]):
         self.particles = self.particles.reweighted(self._rise())
         self.stage -= 1
         if self.stage == 0:
-            self.phase, self.coverage = "draws", self.particles.log_weight[:COVERAGE_WALKERS, 0]
+            self.phase, self.coverage = "draws", self.particles.log_weight[: len(self.walkers), 0]
 
     def _forward(self) -> None:
         size = self.options.population

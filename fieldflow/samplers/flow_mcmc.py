@@ -23,6 +23,7 @@ from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.observables import Observable
+from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import LocalMoves
@@ -75,7 +76,7 @@ class FlowKernel:
 @validated
 def flow_mcmc(
     system: System,
-    flow: Flow,
+    flow: AnyFlow,
     *,
     draws: Draws = 100_000,
     chains: ChainCount | None = None,
@@ -106,7 +107,8 @@ def flow_mcmc(
         local_steps=local_steps,
     )
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
-    return FlowMcmc(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
+    setup, flow = setup_for(system, flow, seed, compile)
+    return FlowMcmc(setup, request, flow, options).run(progress)
 
 
 class FlowMcmc(ChainSampler):
@@ -120,7 +122,7 @@ class FlowMcmc(ChainSampler):
         super().__init__(setup, request, options)
         log_prob = setup.system.log_prob
         fresh = 1 if options.move == "imh" else options.candidates - 1
-        speedups = setup.speedups(request.draws * fresh)
+        speedups = setup.speedups(flow, request.draws * fresh)
         proposals = Proposals(log_prob, flow, speedups)
         points, local = self.local_moves(options)
         self.kernel = FlowKernel(

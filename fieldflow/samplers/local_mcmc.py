@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor
 
 from fieldflow.core.options import (
@@ -15,7 +14,6 @@ from fieldflow.core.options import (
     Repeats,
     validated,
 )
-from fieldflow.core.runtime import resolve_device
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
@@ -37,11 +35,11 @@ def local_mcmc(
     observables: Mapping[str, Observable] | None = None,
     keep_configurations: bool = False,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     progress: bool = False,
 ) -> Chains:
     """Run a local kernel in the system's preconditioned coordinates. It gives no log Z."""
-    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision))
+    setup = Setup.of(system, seed, device, precision)
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
     options = ChainOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
     return LocalMcmc(setup, request, options).run(progress)

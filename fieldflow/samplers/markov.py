@@ -14,9 +14,10 @@ from fieldflow.core.graphs import graphed_target
 from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Repeats, Section
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
+from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
 from fieldflow.kernels.kernel import Kernel, State
-from fieldflow.kernels.tuning import make_kernel
+from fieldflow.kernels.tuning import choose_kernel, make_kernel
 from fieldflow.kernels.walkers import LocalMoves, settle_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
@@ -36,9 +37,12 @@ class ChainOptions(Section):
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
 
+    def kernel_for(self, system: System, usual: str) -> str:
+        return choose_kernel(self.kernel, "hmc" if self.leapfrog_steps else usual, system)
+
 
 class LatentOptions(ChainOptions):
-    kernel: LatentKernelName = "mala"
+    kernel: LatentKernelName = "auto"
 
 
 class ChainSampler(Sampler[Chains]):
@@ -68,14 +72,13 @@ class ChainSampler(Sampler[Chains]):
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
         """The same with the kernel that was asked for."""
-        system, name = self.setup.system, str(options.kernel)
-        if name == "auto":
-            name = "hmc" if options.leapfrog_steps else system.local_kernel(self.setup.device)
+        system = self.setup.system
+        name = options.kernel_for(system, system.local_kernel(self.setup.device))
         points, moves = self.settled()
         if name == "cluster":
             moves = LocalMoves(system.cluster_kernel(system.log_prob), Composite([]))
         else:
-            target = graphed_target(moves.kernel.target, self.setup.speedups(0).graphs)
+            target = graphed_target(moves.kernel.target, self.setup.speedups(None, 0).graphs)
             kernel = make_kernel(name, target, options.leapfrog_steps)
             if kernel == replace(moves.kernel, target=target, step_size=kernel.step_size):
                 return points, replace(moves, kernel=replace(moves.kernel, target=target))

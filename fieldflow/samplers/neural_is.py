@@ -10,18 +10,17 @@ from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
+from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import settle_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
-COVERAGE_WALKERS = 64
-
 
 @validated
 def neural_is(
     system: System,
-    flow: Flow,
+    flow: AnyFlow,
     *,
     draws: Draws = 100_000,
     seed: NonNegative = 0,
@@ -32,7 +31,8 @@ def neural_is(
 ) -> WeightedDraws:
     """Draw from the flow, with the weights w = p / q."""
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
-    return NeuralIS(setup_for(system, flow, seed, compile), request, flow).run(progress)
+    setup, flow = setup_for(system, flow, seed, compile)
+    return NeuralIS(setup, request, flow).run(progress)
 
 
 class NeuralIS(Sampler[WeightedDraws]):
@@ -42,10 +42,10 @@ class NeuralIS(Sampler[WeightedDraws]):
     def __init__(self, setup: Setup, request: Request, flow: Flow) -> None:
         super().__init__(setup)
         system, generator = setup.system, setup.shared_stream(self.name)
-        self.proposals = Proposals(system.log_prob, flow, setup.speedups(request.draws))
+        self.proposals = Proposals(system.log_prob, flow, setup.speedups(flow, request.draws))
         self.recorder = Recorder(setup, request, setup.ranks.size, as_chains=False)
         walkers, _ = settle_walkers(
-            system, system.log_prob, COVERAGE_WALKERS, setup.dtype, generator
+            system, system.log_prob, system.coverage_walkers, setup.dtype, generator
         )
         weighed = Proposals(system.log_prob, flow).weigh(walkers, system.log_prob(walkers))
         self.recorder.notes |= {

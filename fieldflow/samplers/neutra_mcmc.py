@@ -20,6 +20,7 @@ from fieldflow.core.system import System
 from fieldflow.core.target import pullback
 from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.observables import Observable
+from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.kernel import State
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tuning import make_kernel
@@ -33,11 +34,11 @@ PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws withou
 @validated
 def neutra_mcmc(
     system: System,
-    flow: Flow,
+    flow: AnyFlow,
     *,
     draws: Draws = 100_000,
     chains: ChainCount | None = None,
-    kernel: LatentKernelName = "mala",
+    kernel: LatentKernelName = "auto",
     leapfrog_steps: Repeats | None = None,
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
@@ -48,7 +49,8 @@ def neutra_mcmc(
     """Run a local kernel on log p(T z) + log |det dT/dz|, and record the points T z."""
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
     options = LatentOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
-    return Neutra(setup_for(system, flow, seed, compile), request, flow, options).run(progress)
+    setup, flow = setup_for(system, flow, seed, compile)
+    return Neutra(setup, request, flow, options).run(progress)
 
 
 class Neutra(KernelSampler):
@@ -57,10 +59,12 @@ class Neutra(KernelSampler):
     def __init__(self, setup: Setup, request: Request, flow: Flow, options: LatentOptions) -> None:
         super().__init__(setup, request, options)
         flow = copy.deepcopy(flow).requires_grad_(False)  # only the points need gradients
-        speedups = setup.speedups(request.draws * PASSES_PER_STEP)
+        speedups = setup.speedups(flow, request.draws * PASSES_PER_STEP)
         target = speedups.target(pullback(setup.system.log_prob, flow.bijection))
         self.proposals = Proposals(setup.system.log_prob, flow, speedups)
-        self.kernel = make_kernel(options.kernel, target, options.leapfrog_steps)
+        self.kernel = make_kernel(
+            options.kernel_for(setup.system, "mala"), target, options.leapfrog_steps
+        )
         self.state = self.kernel.start(flow.bijection.inverse(self.settled()[0])[0])
 
     def record(self, visited: State, acceptance: Tensor) -> None:

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
 import torch
+from torch import nn
 
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
@@ -11,6 +12,7 @@ from fieldflow.core.options import Compile
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.samples import Samples
+from fieldflow.flows.foreign import as_flow
 from fieldflow.samplers.recorder import Recorder
 
 Result = TypeVar("Result", bound=Samples)
@@ -60,7 +62,8 @@ class Sampler(Job, Generic[Result]):
         return self.result_type(self.setup.system, self.recorder.request.chunks)
 
 
-def setup_for(system: System, flow: Flow, seed: int, compile: Compile) -> Setup:
+def setup_for(system: System, given: nn.Module, seed: int, compile: Compile) -> tuple[Setup, Flow]:
     """Samplers run where the flow is."""
+    flow = as_flow(given)
     flow.require_dim(system.dim)
-    return Setup(system, seed, flow.device, flow.dtype, compile)
+    return Setup(system, seed, flow.device, flow.dtype, compile), flow

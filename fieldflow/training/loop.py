@@ -1,12 +1,8 @@
 """Training a flow from nothing but the system, or from an earlier flow."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
-
-import torch
-from torch import Tensor
 
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.job import Job
@@ -20,17 +16,16 @@ from fieldflow.core.options import (
     Section,
     validated,
 )
-from fieldflow.core.runtime import resolve_device, stream_seed
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import Weights
+from fieldflow.flows.foreign import AnyFlow, as_flow
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.walkers import LocalMoves, settle_walkers
 from fieldflow.training.schedule import WINDOW, Schedule
+from fieldflow.training.start import first_flow
 from fieldflow.training.trainer import Trainer
 
-SCALING_POINTS = 2048
 ESS_DRAWS = 10_000
 PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each walker
 FEWEST_WALKERS_PER_RANK = 8
@@ -48,14 +43,14 @@ class TrainOptions(Section):
 def train(
     system: System,
     *,
-    flow: Flow | None = None,
+    flow: AnyFlow | None = None,
     steps: NonNegative | None = None,
     seconds: Positive | None = None,
     walkers: BatchSize | None = None,
     learning_rate: Positive = 0.02,
     seed: NonNegative = 0,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     compile: Compile = "auto",
     progress: bool = False,
 ) -> Flow:
@@ -65,11 +60,12 @@ def train(
     neither it ends when the flow stops improving. Each step uses `walkers` persistent chains and
     as many fresh draws.
     """
-    setup = Setup(system, seed, resolve_device(device), getattr(torch, precision), compile)
+    setup = Setup.of(system, seed, device, precision, compile)
+    start = None if flow is None else as_flow(flow)
     options = TrainOptions(
         steps=steps, seconds=seconds, walkers=walkers, learning_rate=learning_rate
     )
-    return trained(setup, options, flow, lambda job: job.finish(progress)).result()
+    return trained(setup, options, start, lambda job: job.finish(progress)).result()
 
 
 def trained(
@@ -108,25 +104,20 @@ class Training(Job):
         self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
         self.target = CountedTarget(system.log_prob, style.setup_evaluations)
         count = max(options.walkers or style.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
-        generator = setup.shared_stream("train")
-        points, moves = settle_walkers(
-            system, self.target, ranks.rounded(count), setup.dtype, generator
+        flow, points, moves = first_flow(
+            setup,
+            self.target,
+            ranks.rounded(count),
+            start,
+            setup.shared_stream("train"),
+            as_it_is=options.steps == 0,
         )
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
-            if start is None:
-                flow = system.build_flow(_trace(points, moves, generator))
-            elif options.steps == 0 and start.dim == system.dim:
-                flow = copy.deepcopy(start)
-            else:
-                system.check_start(start)
-                flow = system.flow_from(start, _trace(points, moves, generator))
-        # Ranks on unlike hardware may round differently, and their weights must be equal.
-        flow.load_state_dict(ranks.lead(flow.cpu().state_dict))
+        if not any(weight.requires_grad for weight in flow.parameters()):
+            self.schedule = Schedule(steps=0, seconds=None)
         passes = (options.steps or 0) * PASSES_PER_STEP * len(points)
-        speedups = setup.speedups(passes, options.seconds or 0.0)
+        speedups = setup.speedups(flow, passes, options.seconds or 0.0)
         own = setup.own_stream("train")
-        self.trainer = Trainer(system, flow.to(points), points, moves, own, speedups, ranks)
+        self.trainer = Trainer(system, flow, points, moves, own, speedups, ranks)
         self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
         self._note = ""
 
@@ -174,11 +165,3 @@ class Training(Job):
             stopped_by=self.schedule.progress(trainer.steps, self.seconds)[1],
         )
         return flow
-
-
-def _trace(points: Tensor, moves: LocalMoves, generator: torch.Generator) -> Tensor:
-    """The walkers over a few more moves: enough points to set the flow's scales."""
-    trace = [points]
-    while len(trace) * len(points) < SCALING_POINTS:
-        trace.append(moves.move(trace[-1], 1, generator)[0])
-    return torch.cat(trace)

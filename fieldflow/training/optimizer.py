@@ -1,10 +1,10 @@
 """An optimizer that bad gradients cannot harm."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import vector_to_parameters
+
+from fieldflow.core.flow import Part
 
 MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
 CLIP_RATIO = 2.0
@@ -19,9 +19,19 @@ class GuardedAdam:
 
     saved = ("mean", "variance", "usual_norm", "taken", "skipped")
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.weights = parameters_to_vector(self.parameters).detach()
+    def __init__(self, model: nn.Module) -> None:
+        self.parameters = [weight for weight in model.parameters() if weight.requires_grad]
+        flat = [weight.detach().flatten() for weight in self.parameters]
+        self.weights = torch.cat(flat) if flat else torch.zeros(0)
+        factors = {
+            weight: part.rate_factor
+            for part in model.modules()
+            if isinstance(part, Part) and part.rate_factor != 1
+            for weight in part.parameters()
+        }
+        sizes = torch.tensor([len(weights) for weights in flat], dtype=torch.int64)
+        each = torch.tensor([factors.get(weight, 1.0) for weight in self.parameters])
+        self.rate_factors = each.repeat_interleave(sizes).to(self.weights)
         vector_to_parameters(self.weights, self.parameters)  # they become views of the vector
         self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.usual_norm = self.weights.new_zeros(())
@@ -44,4 +54,4 @@ class GuardedAdam:
         self.variance = torch.where(finite, variance, self.variance)
         spread = (self.variance / (1 - VARIANCE_MEMORY**self.taken)).sqrt() + 1e-8
         update = self.mean / (1 - MOMENTUM**self.taken) / spread
-        self.weights -= learning_rate * torch.where(finite, update, 0.0)
+        self.weights -= learning_rate * self.rate_factors * torch.where(finite, update, 0.0)

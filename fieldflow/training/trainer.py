@@ -43,7 +43,8 @@ class Trainer:
         self.rare_states = RareStates(system, walkers)
         self.walkers = ranks.share(walkers)
         self.walker_log_prob = system.log_prob(self.walkers)
-        self.optimizer = GuardedAdam(flow.parameters())
+        self.optimizer = GuardedAdam(flow)
+        self.differentiable = system.differentiable
         self.steps, self.evaluations = 0, len(walkers)
 
         self.target = compiled(system.log_prob, speedups.compiling)
@@ -81,7 +82,10 @@ class Trainer:
         """The flat gradient with the mismatch appended, the draws and walkers, and `log_mass`."""
         count, weights = len(walkers), self.optimizer.parameters
         draws, _ = self.push(latent)
-        draw_log_prob, target_score = value_and_gradient(self.target, draws)
+        if self.differentiable:
+            draw_log_prob, target_score = value_and_gradient(self.target, draws)
+        else:
+            draw_log_prob = self.target(draws.detach())
 
         points = torch.cat([draws.detach(), walkers]).requires_grad_()
         log_prob = torch.cat([draw_log_prob, walker_log_prob])
@@ -93,9 +97,11 @@ class Trainer:
         factors = FORWARD_KL_WEIGHT * forward_kl_factors(surplus)
         # The same backward pass gives grad log q at each point, times that point's factor.
         scores, *forward = _gradients(log_q, [points, *weights], factors)
-        flow_score = (scores / factors[:, None].to(points.dtype))[:count]
-        forces = reverse_kl_forces(flow_score, target_score / temperature, draw_log_prob)
-        gradient = _flat(forward) + _flat(_gradients(draws, weights, forces))
+        gradient = _flat(forward)
+        if self.differentiable and draws.requires_grad:
+            flow_score = (scores / factors[:, None].to(points.dtype))[:count]
+            forces = reverse_kl_forces(flow_score, target_score / temperature, draw_log_prob)
+            gradient = gradient + _flat(_gradients(draws, weights, forces))
         mismatch = surplus.square().mean().to(gradient.dtype)
         pool = Weighted(points.detach(), log_prob, log_weight + bias)
         return torch.cat([gradient, mismatch[None]]), pool, log_mass

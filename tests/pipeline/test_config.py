@@ -20,7 +20,7 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda p: p.name)
 def test_shipped_configs_load(path):
     assert bool(ff.load_config(path).reference) == ("reference:" in path.read_text())
 

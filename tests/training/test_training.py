@@ -76,7 +76,10 @@ def test_non_finite_steps_are_skipped_and_counted():
 
 def test_the_optimizer_is_adam_on_tame_gradients():
     ours, theirs = (torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(2))
-    guarded, adam = GuardedAdam([ours]), torch.optim.Adam([theirs], 0.05, betas=(0.9, 0.99))
+    guarded, adam = (
+        GuardedAdam(torch.nn.ParameterList([ours])),
+        torch.optim.Adam([theirs], 0.05, betas=(0.9, 0.99)),
+    )
     for _ in range(20):
         theirs.grad = theirs.detach().clone()
         guarded.step(ours.detach().clone(), 0.05)

@@ -1,0 +1,10 @@
+# At this size flow-MCMC, with its cluster updates, does better than plain weights.
+system: ../systems/lattice_64x64/system.yaml
+reference: ../systems/lattice_64x64/reference.yaml
+train:
+  seconds: 280
+  walkers: 32
+sample:
+  methods: [neural_is, flow_mcmc]
+  draws: 50000
+  flow_mcmc: {flow_steps: 2, local_steps: 2}

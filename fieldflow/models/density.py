@@ -1,0 +1,214 @@
+"""A user's own density."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field, model_validator
+from torch import Tensor, nn
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.flow import Flow
+from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
+from fieldflow.core.system import Derived, mean_of
+from fieldflow.flows.foreign import as_flow
+from fieldflow.flows.normal import standard_log_prob
+from fieldflow.models import code
+from fieldflow.models.code import Code
+from fieldflow.models.function import BatchFunction
+from fieldflow.models.model import Model
+from fieldflow.models.support import Interval, Support
+
+NEAR = 5.0  # standard deviations beyond a mode's typical points
+
+Bound = Annotated[Real | None, BeforeValidator(lambda x: None if x in (math.inf, -math.inf) else x)]
+
+
+class Density(Model):
+    """Any batched log density, (batch, dim) -> (batch,), in torch or NumPy.
+
+    >>> Density(log_prob=lambda x: -x.sum(1), dim=2, bounds=(0, None)).log_prob(torch.zeros(1, 2))
+    tensor([-2.], dtype=torch.float64)
+
+    Points are unbounded. The user's functions and `configurations` see the bounded coordinates.
+    """
+
+    kind: Literal["python"] = "python"
+    function: Code = Field(default=None, alias="log_prob")
+    generator: Code = None
+    discriminator: Code = None
+    starts: Code = Field(default=None, alias="starting_points")
+    bounds: tuple[Bound, Bound] | list[tuple[Bound, Bound]] | None = None
+    periodic: tuple[NonNegative, ...] = ()
+    observables: dict[Name, Code] = Field(default_factory=dict)
+    states: dict[Name, Code] = Field(default_factory=dict)
+    flow: Code = None
+    files: Annotated[tuple[File, ...], OneOrMore] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = [part is not None for part in (self.function, self.generator, self.discriminator)]
+        if given not in ([True, False, False], [False, True, True]):
+            raise ValueError("give either log_prob, or a generator and a discriminator")
+        if isinstance(self.bounds, list) and len(self.bounds) != self.size:
+            raise ValueError(f"bounds: give one pair for all, or {self.size} pairs")
+        for low, high in self._intervals.values():
+            if low is not None and high is not None and low >= high:
+                raise ValueError(f"bounds: {low:g} is not below {high:g}")
+        for index in self.periodic:
+            if None in self._intervals.get(index, (None,)):
+                raise ValueError(f"periodic: coordinate {index}, counted from 0, needs two bounds")
+        for name in self.observables.keys() & {"log_z", "log_prob"}:
+            raise ValueError(f"observables: the name {name} is taken. Choose another")
+        for file in self.files:
+            if not file.is_file():
+                raise ValueError(f"files: there is no file {file}")
+        return self
+
+    def prepare(self) -> None:
+        _ = self._log_density, self._measures, self.guesses(), self.own_flow
+
+    def log_prob(self, points: Tensor) -> Tensor:
+        """Far from the modes, where overflows are expected, a failure counts as zero density."""
+        coordinates, term = self._support(points.double())
+        finite = coordinates.isfinite().all(1)
+        values = self._log_density.where_possible(
+            torch.where(finite[:, None], coordinates, self._probe[0].to(coordinates))
+        )
+        failed = values.isnan() | values.isposinf()
+        if (failed & finite).any():
+            self._refuse_if_near(points[failed & finite].detach().double())
+        return torch.where(finite & ~failed, values + term, -math.inf)
+
+    @property
+    def differentiable(self) -> bool:
+        return self._log_density.differentiable
+
+    def configurations(self, points: Tensor) -> Tensor:
+        return self._support(points)[0]
+
+    def points(self, configurations: Tensor) -> Tensor:
+        return self._support.inverse(super().points(configurations))
+
+    def guesses(self) -> Tensor | None:
+        if self.starts is None:
+            return None
+        starts = code.resolve(self.starts)
+        starts = code.guarded(starts, "starting_points")() if callable(starts) else starts
+        try:
+            rows = torch.as_tensor(np.array(starts, dtype=float, ndmin=2))
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError("starting_points: should be rows of numbers") from None
+        if rows.shape[1:] != (self.size,):
+            raise InputError(
+                f"starting_points: has shape {tuple(rows.shape)}, not (n, {self.size})"
+            )
+        if not (points := self.points(rows)).isfinite().all():
+            raise InputError("starting_points: must lie strictly within the bounds")
+        return points
+
+    @cached_property
+    def own_flow(self) -> Flow | None:
+        if self.flow is None:
+            return None
+        model = code.resolve(self.flow)
+        if not isinstance(model, nn.Module):
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(0)
+                model = code.guarded(model, "flow")()
+        flow = as_flow(model)
+        flow.require_dim(self.size)
+        return flow
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return tuple(self.states)
+
+    def in_states(self, points: Tensor) -> Tensor:
+        if not self.states:
+            return super().in_states(points)
+        x = self.configurations(points.detach())
+        return torch.stack([self._measures[f"states.{name}"](x) != 0 for name in self.states], 1)
+
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        x, term = self._support(points)
+        own = {name: self._measures[f"observables.{name}"](x) for name in self.observables}
+        return own | super().observe(points, log_prob - term)
+
+    @property
+    def reported(self) -> dict[str, Derived]:
+        names = [*self.observables, *(f"population.{state}" for state in self.states)]
+        return {name: mean_of(name) for name in names} or super().reported
+
+    def input_files(self) -> list[Path]:
+        parts = [self.function, self.generator, self.discriminator, self.starts, self.flow]
+        named = map(code.reference, [*parts, *self.observables.values(), *self.states.values()])
+        scripts = dict.fromkeys(reference.path for reference in named if reference)
+        found = (file for script in scripts for file in code.local_imports(script))
+        return list(dict.fromkeys([*found, *self.files]))
+
+    def summary(self) -> str:
+        if self.function is None:
+            return f"the latent space of {code.label(self.generator)}"
+        return f"the density {code.label(self.function)}"
+
+    @property
+    def _intervals(self) -> dict[int, Interval]:
+        pairs = (
+            self.bounds
+            if isinstance(self.bounds, list)
+            else [self.bounds or (None, None)] * self.size
+        )
+        return dict(enumerate(pairs))
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support(self._intervals, self.periodic)
+
+    @cached_property
+    def _probe(self) -> Tensor:
+        """A few points, and not `dim` of them, so that a mix-up of the axes shows."""
+        count, guesses = 3 + (self.size in (2, 3)) * 2, self.guesses()
+        noise = torch.randn(count, self.size, generator=torch.Generator().manual_seed(0)).double()
+        points = 0.3 * noise if guesses is None else guesses[torch.arange(count) % len(guesses)]
+        return self.configurations(points)
+
+    @cached_property
+    def _log_density(self) -> BatchFunction:
+        if self.function is not None:
+            key = f"log_prob ({code.label(self.function)})"
+            return BatchFunction(code.resolve(self.function), key, self._probe)
+        latent = _latent_density(code.resolve(self.generator), code.resolve(self.discriminator))
+        return BatchFunction(latent, "generator and discriminator", self._probe)
+
+    @cached_property
+    def _measures(self) -> dict[str, BatchFunction]:
+        groups = {"observables": self.observables, "states": self.states}
+        named = {f"{group}.{n}": f for group, own in groups.items() for n, f in own.items()}
+        return {key: BatchFunction(code.resolve(f), key, self._probe) for key, f in named.items()}
+
+    def _refuse_if_near(self, points: Tensor) -> None:
+        if not self._surveys:
+            return
+        modes = self.survey.modes
+        gaps = torch.linalg.solve(modes.matrices, points - modes.centres[:, None], left=False)
+        if (distance := gaps.norm(dim=2).amin(0)).min() < math.sqrt(self.size) + NEAR:
+            x = self.configurations(points[distance.argmin()][None])
+            value = self._log_density(x).item()  # or it raises, and the message says where
+            place = np.array2string(x[0].cpu().numpy(), precision=4, threshold=12, separator=", ")
+            raise InputError(
+                f"{self._log_density.key}: gave {value} at {place}, which is near a mode. Where "
+                "the density is zero, give bounds or return -inf"
+            )
+
+
+def _latent_density(generator: Callable, discriminator: Callable) -> Callable[[Tensor], Tensor]:
+    """log N(z) + logit D(G(z)) (Che et al. 2020), for a discriminator that returns the logit."""
+    for network in (generator, discriminator):
+        if isinstance(network, nn.Module):
+            network.eval()
+    return lambda z: standard_log_prob(z) + discriminator(generator(z)).reshape(len(z))

@@ -1,0 +1,89 @@
+"""Calling a user's function of points, in torch or in NumPy."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fieldflow.core.errors import InputError
+from fieldflow.models.code import blame
+
+
+class Convention(NamedTuple):
+    dtype: torch.dtype
+    numpy: bool = False
+    gradient: bool = True
+
+
+CONVENTIONS = (
+    Convention(torch.float64),
+    Convention(torch.float32),
+    Convention(torch.float64, numpy=True, gradient=False),
+    Convention(torch.float64, gradient=False),
+)
+
+
+class BatchFunction:
+    """Takes the first convention under which the function works on the `probe` points."""
+
+    def __init__(self, function: Callable[..., Any], key: str, probe: Tensor) -> None:
+        self.function, self.key = function, key
+        if not callable(function):
+            raise InputError(f"{key}: should be a function, and is {type(function).__name__}")
+        errors = []
+        for self.convention in CONVENTIONS:
+            try:
+                with torch.enable_grad():
+                    values = self.unguarded(probe.clone().requires_grad_(self.convention.gradient))
+                break
+            except InputError:
+                raise
+            except Exception as error:
+                errors.append(error)
+        else:
+            wants_arrays = "numpy" in str(errors[0]).lower()
+            cause = errors[2 if wants_arrays else 0]
+            raise InputError(f"{key}: raised {blame(cause)}") from cause
+        self.differentiable = values.requires_grad
+        if not torch.allclose(self(probe[1:]), values[1:].detach(), 1e-3, 1e-3, equal_nan=True):
+            raise InputError(
+                f"{key}: its value at one point depends on the others in the batch, or on chance. "
+                "Sum over the last axis alone, and put any network in eval mode"
+            )
+
+    def __call__(self, points: Tensor) -> Tensor:
+        try:
+            return self.unguarded(points)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{self.key}: raised {blame(error)}") from error
+
+    def unguarded(self, points: Tensor) -> Tensor:
+        """On a copy, so that a function that works in place cannot change the chains."""
+        given = points if self.convention.gradient else points.detach()
+        given = given.to(self.convention.dtype, copy=True)
+        with np.errstate(all="ignore"):
+            values = self.function(given.cpu().numpy() if self.convention.numpy else given)
+        values = torch.as_tensor(values, device=points.device)
+        if values.shape != points.shape[:1] or values.is_complex():
+            raise InputError(
+                f"{self.key}: gave {str(values.dtype).removeprefix('torch.')} of shape "
+                f"{tuple(values.shape)} for points of shape {tuple(points.shape)}. It must give "
+                "one real number for each point"
+            )
+        return values.double()
+
+    def where_possible(self, points: Tensor) -> Tensor:
+        """NaN at each point at which the function raises, found by halving the batch."""
+        try:
+            return self.unguarded(points)
+        except InputError:
+            raise
+        except Exception:
+            if len(points) == 1:
+                return points.new_full((1,), math.nan, dtype=torch.float64)
+            return torch.cat([self.where_possible(half) for half in points.chunk(2)])

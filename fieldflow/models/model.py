@@ -1,0 +1,192 @@
+"""A density on plain coordinates: what users' own targets and the paper's share."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fieldflow.core.flow import Bijection, Flow
+from fieldflow.core.options import Options, Whole
+from fieldflow.core.runtime import random_stream
+from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
+from fieldflow.core.target import Target
+from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
+from fieldflow.flows.normal import StandardNormal
+from fieldflow.flows.vibrations import Whitening
+from fieldflow.kernels.tuning import warm_up
+from fieldflow.kernels.walkers import settling_kernel
+from fieldflow.models.search import Modes, Search
+
+MOST_DIMENSIONS, MOST_RECORDED, MOST_REPORTED = 1024, 256, 10
+MOST_MODES_IN_A_FLOW = 32
+WALKERS, ROUNDS, STEPS_PER_ROUND = 128, 4, 24
+
+Dimension = Annotated[Whole, Field(ge=1, le=MOST_DIMENSIONS)]
+
+
+class Survey(NamedTuple):
+    modes: Modes
+    walkers: Tensor
+    """At rest, (walker, mode, dim)."""
+
+
+class Model(Options, System):
+    """It finds its own modes, on first use and whatever the seed of the run."""
+
+    size: Dimension = Field(alias="dim")
+
+    default_precision: ClassVar = "float64"  # a narrow mode far from zero is beyond float32
+    coverage_walkers: ClassVar = 2048  # a general flow misses thin tails, not only whole modes
+    has_unknown_modes: ClassVar[bool] = True
+
+    @abstractmethod
+    def summary(self) -> str: ...
+
+    def guesses(self) -> Tensor | None:
+        """Points from which to climb."""
+        return None
+
+    @property
+    def configuration_shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    @cached_property
+    def _surveys(self) -> list[Survey]:
+        return []
+
+    @property
+    def survey(self) -> Survey:
+        return self._survey(self.log_prob, torch.device("cpu"))
+
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
+        pool = self._survey(target, generator.device).walkers.to(generator.device)
+        walkers, modes = pool.shape[:2]
+        index = torch.arange(count, device=pool.device)
+        shuffled = torch.randperm(walkers, generator=generator, device=pool.device)
+        mode = index % modes if count >= modes else index * modes // count
+        return pool[shuffled[index // modes % walkers], mode]
+
+    def preconditioner(self) -> Bijection:
+        return self._whitening()
+
+    def _whitening(self) -> Whitening:
+        """By the mean of the modes' precisions, so that no mode is too narrow for a step."""
+        modes = self.survey.modes
+        roots = modes.matrices.inverse().mT.flatten(0, 1) / len(modes) ** 0.5
+        triangle = torch.linalg.qr(roots).R
+        triangle = triangle * triangle.diag().sign()[:, None]
+        return Whitening.of(modes.centres.mean(0).cpu(), triangle.inverse().T.cpu())
+
+    def build_flow(self, points: Tensor) -> Flow:
+        """RealNVP and a spline for each coordinate, in the units of each mode."""
+        modes, whitening = self.survey.modes[:MOST_MODES_IN_A_FLOW], self._whitening()
+        layers, hidden = 6, min(128, 32 + 2 * self.size)
+        if len(modes) == 1:
+            shapes = [AffineCouplings(self.size, layers, hidden), Marginals(self.size), whitening]
+            return Flow(StandardNormal(self.size), shapes)
+        centres, _ = whitening.inverse(modes.centres.cpu())
+        matrices = modes.matrices.cpu() @ whitening.inverse_matrix
+        mixture = Mixture(self.size, len(modes), layers - 2, hidden)
+        return Flow(mixture.match(centres, matrices, modes.log_masses.cpu()), [whitening])
+
+    @property
+    def training_style(self) -> TrainingStyle:
+        return TrainingStyle(walkers=128)
+
+    @property
+    def traceable(self) -> bool:
+        return False
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return ()
+
+    def in_states(self, points: Tensor) -> Tensor:
+        return points.new_zeros(len(points), 0, dtype=torch.bool)
+
+    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        coordinates = self.configurations(points)[:, :MOST_RECORDED].T.clone()
+        return {f"x.{index}": row for index, row in enumerate(coordinates)} | {"log_prob": log_prob}
+
+    @property
+    def reported(self) -> dict[str, Derived]:
+        return dict(list(self.optional.items())[: min(self.size, MOST_REPORTED)])
+
+    @property
+    def optional(self) -> dict[str, Derived]:
+        names = [*(f"x.{index}" for index in range(min(self.size, MOST_RECORDED))), "log_prob"]
+        return {name: mean_of(name) for name in names}
+
+    def caveats(self) -> list[str]:
+        if not self.has_unknown_modes:
+            return []
+        count = len(self.survey.modes)
+        return [
+            f"the results cover the {count} mode{'s' * (count > 1)} that a search found. If you "
+            "know of a narrow one far away, give it under starting_points"
+        ]
+
+    def describe(self) -> dict[str, str]:
+        return {"system": f"{self.summary()}, in {self.size} dimensions"}
+
+    def _survey(self, target: Target, device: torch.device) -> Survey:
+        if not self._surveys:
+            generator, guesses = random_stream(0, "survey", device), self.guesses()
+            search = Search(target, self.size, self.differentiable, generator)
+            modes = search.modes(
+                None if guesses is None else guesses.to(device, torch.float64),
+                self.has_unknown_modes,
+            )
+            self._surveys.append(_refined(modes, search))
+        return self._surveys[0]
+
+
+@torch.no_grad()
+def _refined(modes: Modes, search: Search) -> Survey:
+    """Fit each Gaussian to walkers in its mode, since the curvature at one point can mislead."""
+    count, generator, dim = max(4, WALKERS // len(modes)), search.generator, search.dim
+    centres, matrices = modes.centres, modes.matrices
+
+    def placed(latent: Tensor) -> Tensor:
+        return (latent.view(len(modes), -1, dim) @ matrices + centres[:, None]).flatten(0, 1)
+
+    latent = torch.empty_like(centres.repeat(count, 1)).normal_(generator=generator)
+    latent = torch.where(search.target(placed(latent)).isfinite()[:, None], latent, 0.0)
+    kernel, thinning = settling_kernel(lambda z: search.target(placed(z)), search.differentiable)
+    kernel = replace(kernel, step_size=0.5 * dim**-0.25)
+    for _ in range(ROUNDS):
+        kernel, state = warm_up(
+            kernel, kernel.start(latent), thinning * STEPS_PER_ROUND // 2, generator
+        )
+        trace = []
+        for step in range(thinning * STEPS_PER_ROUND // 2):
+            state, _ = kernel.step(state, generator)
+            if step % thinning == 0:
+                trace.append(state.position.view(len(modes), count, dim))
+        mean, root = _moments(torch.cat(trace, 1), independent=3 * count)
+        latent = torch.linalg.solve(root, trace[-1] - mean[:, None], left=False).flatten(0, 1)
+        centres, matrices = centres + (mean[:, None] @ matrices)[:, 0], root @ matrices
+    walkers = placed(latent).view(len(modes), count, dim).transpose(0, 1)
+    return Survey(replace(modes, centres=centres, matrices=matrices), walkers)
+
+
+def _moments(trace: Tensor, independent: int) -> tuple[Tensor, Tensor]:
+    """The mean and a root of the covariance, each kept only as far as it stands above the noise."""
+    mean, eye = trace.mean(1), torch.eye(trace.shape[2]).to(trace)
+    centred = trace - mean[:, None]
+    covariance = centred.mT @ centred / trace.shape[1]
+    spread = covariance.diagonal(dim1=1, dim2=2).clamp(min=1e-4).sqrt()
+    correlation = covariance / (spread[:, None] * spread[:, :, None]) * (1 - eye)
+
+    def shrunk(values: Tensor, entries: int) -> Any:
+        signal = values.flatten(1).square().sum(1).clamp(min=1e-300)
+        factor = (1 - 2 * entries / independent / signal).clamp(0, 0.99)
+        return values * factor.view(-1, *[1] * (values.ndim - 1))
+
+    dim = len(eye)
+    root = torch.linalg.cholesky(eye + shrunk(correlation, dim * (dim - 1))).mT
+    return shrunk(mean / spread, dim) * spread, root * shrunk(spread.log(), dim).exp()[:, None]

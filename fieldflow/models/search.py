@@ -1,0 +1,191 @@
+"""Finding a density's modes and their scales, wherever they lie and however narrow they are.
+
+Newton's method is blind to units. Its derivatives are differences over one standard deviation,
+which also serves a density with kinks, float32 noise or no gradient.
+"""
+
+import math
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.target import Target, value_and_gradient
+
+ITERATIONS = 60
+STRIDES = [4.0**power for power in range(-6, 3)]
+FIRST_RADII = (1, 1, 1, 3, 3, 10, 100, 10_000)
+ROUNDS, SCREENINGS, FARTHEST = 4, 16, 200.0
+NEGLIGIBLE = 25.0  # in log mass, below the heaviest mode
+BOUND_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The Gaussians centre + z matrix, heaviest first, and the peaks that they belong to."""
+
+    centres: Tensor
+    matrices: Tensor
+    log_masses: Tensor
+    """Lower bounds, from each Gaussian's ELBO."""
+    peaks: Tensor
+    peak_matrices: Tensor
+    peak_log_masses: Tensor
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __getitem__(self, index: Tensor | slice | list[int]) -> "Modes":
+        return Modes(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def __add__(self, other: "Modes") -> "Modes":
+        names = [field.name for field in fields(self)]
+        return Modes(*(torch.cat([getattr(self, n), getattr(other, n)]) for n in names))
+
+
+@dataclass
+class Search:
+    target: Target
+    dim: int
+    differentiable: bool
+    generator: torch.Generator
+
+    @torch.no_grad()
+    def modes(self, guesses: Tensor | None, scatter: bool) -> Modes:
+        """Climb from the guesses and, to `scatter`, from all around and then around the finds."""
+        work = self.dim**2 * (1 if self.differentiable else self.dim)
+        count = max(8, min(128, 2**18 // work))
+        starts = [] if guesses is None else [guesses]
+        if scatter:
+            starts.append(self._noise(count, self.dim) * self._cycle(FIRST_RADII, count)[:, None])
+        if not len(found := self._climb(torch.cat(starts))):
+            raise InputError(
+                "system: no mode was found. Either log_prob cannot be normalised, or it needs "
+                "bounds or starting_points"
+            )
+        found = _distinct(found)
+        for _ in range(ROUNDS if scatter else 0):
+            if not len(strays := self._strays(found, count)):
+                break
+            known, found = len(found), _distinct(found + self._climb(strays))
+            if len(found) <= known:
+                break
+        return found
+
+    def _strays(self, found: Modes, count: int) -> Tensor:
+        """Of many points at all distances, some from which no known mode lies uphill.
+
+        This costs two evaluations a point, and so reaches far smaller basins than climbing does.
+        """
+        strays = []
+        for _ in range(SCREENINGS):
+            size = min(2**13, 2**17 // self.dim)
+            shape = (2, len(found), max(1, size // (2 * len(found))))
+            reach = FARTHEST ** torch.special.ndtr(self._noise(*shape, 1))
+            about_modes, about_zero = reach * self._noise(*shape, self.dim)
+            about_modes = found.centres[:, None] + about_modes @ found.matrices
+            points = torch.stack([about_modes, about_zero]).permute(2, 1, 0, 3).flatten(0, 2)
+            height = self.target(points)
+            for peak in found.peaks:
+                stray = height.isfinite() & (self.target(points.lerp(peak, 0.05)) < height)
+                points, height = points[stray], height[stray]
+                if not len(points):
+                    break
+            strays.append(points)
+        return torch.cat(strays)[:count]
+
+    def _climb(self, points: Tensor) -> Modes:
+        """Each start keeps the best Gaussian on its way up, since a peak may be a funnel's neck."""
+        height = self.target(points)
+        points, height = points[height.isfinite()], height[height.isfinite()]
+        if not len(points):
+            raise InputError(
+                "system: log_prob is not finite at any of the points that were tried. Give "
+                "bounds, or starting_points at which it is"
+            )
+        scales = torch.ones_like(points)
+        matrices = scales.diag_embed()
+        centres, best_matrices, bound = points.clone(), matrices.clone(), height - math.inf
+        active = torch.arange(len(points), device=points.device)
+        for _ in range(ITERATIONS):
+            x, old = points[active], scales[active]
+            slope, matrices[active], scales[active] = self._curvature(x, old)
+            matrix, fresh = matrices[active], self._bound(x, matrices[active])
+            better = active[fresh > bound[active]]
+            centres[better], best_matrices[better] = points[better], matrices[better]
+            bound[active] = torch.maximum(fresh, bound[active])
+
+            step = slope[:, None] @ matrix.mT @ matrix
+            trials = x[:, None] + x.new_tensor([0.0, *STRIDES])[:, None] * step
+            top, choice = self.target(trials.flatten(0, 1)).view(len(x), -1).max(1)
+            rising = top > height[active] + 1e-3
+            points[active], height[active] = trials[torch.arange(len(x)), choice], top
+            active = active[rising | ((scales[active] / old).log().abs().amax(1) > 0.5)]
+            if not len(active):
+                break
+        laplace = height + _log_volume(matrices)
+        found = Modes(centres, best_matrices, bound, points, matrices, laplace)
+        return found[bound.isfinite() & (scales.amax(1) <= 1e30)]
+
+    def _curvature(self, points: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradient, a root of the inverse curvature, and scales nearer to the true ones."""
+        offsets = torch.cat([scales.diag_embed(), -scales.diag_embed()], 1)
+        around = torch.cat([points[:, None], points[:, None] + offsets], 1)
+        slopes = self._gradient(around, scales[:, None]) * scales[:, None]
+        curvature = (slopes[:, self.dim + 1 :] - slopes[:, 1 : self.dim + 1]) / 2
+        blocked = ~curvature.diagonal(dim1=1, dim2=2).isfinite()  # a step left the support
+        curvature = curvature.nan_to_num(0, 0, 0).clamp(-1e100, 1e100) + 16 * blocked.diag_embed()
+        units = curvature.diagonal(dim1=1, dim2=2).abs().clamp(min=1e-2).rsqrt()
+        curvature = curvature * units[:, None] * units[:, :, None]
+        values, axes = torch.linalg.eigh((curvature + curvature.mT) / 2)
+        # The absolute value makes a saddle repel. A flat direction is taken a step at a time.
+        flat = torch.where(units.amax(1, keepdim=True) >= 10, 1.0, 1e-10)
+        root = axes * values.abs().clamp(min=flat).rsqrt()[:, None] @ axes.mT
+        slope = slopes[:, 0].nan_to_num(0, 0, 0) / scales
+        return slope, root * (units * scales)[:, None], scales * units.clamp(min=0.1)
+
+    def _gradient(self, points: Tensor, scales: Tensor) -> Tensor:
+        """NaN where the density is zero."""
+        if self.differentiable:
+            height, slope = value_and_gradient(self.target, points.flatten(0, 1))
+            return torch.where(height.isfinite()[:, None], slope, math.nan).view_as(points)
+        slopes = []
+        for step in (0.1 * scales).diag_embed().unbind(2):
+            above, below = (self.target((points + s).flatten(0, 1)) for s in (step, -step))
+            slopes.append((above - below).view(points.shape[:2]) / (2 * step.sum(2)))
+        return torch.stack(slopes, 2)
+
+    def _bound(self, centres: Tensor, matrices: Tensor) -> Tensor:
+        """The ELBO, from the median so that one draw beyond an edge does not decide it."""
+        noise = self._noise(BOUND_DRAWS, self.dim)
+        heights = self.target((centres[:, None] + noise @ matrices).flatten(0, 1))
+        excess = heights.view(len(centres), -1) + noise.square().sum(1) / 2
+        return (excess.median(1).values + _log_volume(matrices)).nan_to_num(
+            -math.inf, -math.inf, -math.inf
+        )
+
+    def _noise(self, *shape: int) -> Tensor:
+        device = self.generator.device
+        return torch.randn(shape, generator=self.generator, dtype=torch.float64, device=device)
+
+    def _cycle(self, values: tuple[int, ...], count: int) -> Tensor:
+        return torch.tensor(values, device=self.generator.device).repeat(count)[:count]
+
+
+def _log_volume(matrices: Tensor) -> Tensor:
+    return matrices.slogdet().logabsdet + matrices.shape[1] * math.log(2 * math.pi) / 2
+
+
+def _distinct(found: Modes) -> Modes:
+    """One for each peak that matters. Peaks are the same if each lies within the other's width."""
+    heaviest = found.log_masses.max()
+    found = found[torch.maximum(found.log_masses, found.peak_log_masses) > heaviest - NEGLIGIBLE]
+    found = found[found.log_masses.argsort(descending=True, stable=True)]
+    gaps = (found.peaks - found.peaks[:, None]) @ torch.linalg.inv_ex(found.peak_matrices).inverse
+    near = gaps.norm(dim=2) < 1.5
+    same, kept = (near & near.T).tolist(), list[int]()
+    for index, twins in enumerate(same):
+        if not any(twins[other] for other in kept):
+            kept.append(index)
+    return found[kept]

@@ -1,0 +1,65 @@
+"""Bounded and periodic coordinates, as functions of unbounded ones."""
+
+import math
+from collections.abc import Collection, Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+Interval = tuple[float | None, float | None]
+
+SEAM_SHARPNESS = 16.0  # over a period
+
+
+class Support:
+    """One bound makes an exponential, and two a logistic function.
+
+    A periodic coordinate is unrolled, with a smooth window whose copies a period apart add up to
+    one. The integral is then that over one period, chains cross the seam, and any flow will do.
+    """
+
+    def __init__(self, bounds: Mapping[int, Interval], periodic: Collection[int]) -> None:
+        groups: dict[str, list[tuple[float, ...]]] = {}
+        for index, (low, high) in bounds.items():
+            if low is not None and high is not None:
+                kind, row = "circle" if index in periodic else "between", (low, high - low)
+            elif low is not None or high is not None:
+                kind, row = "beyond", (high or 0, -1) if low is None else (low, 1)
+            else:
+                continue
+            groups.setdefault(kind, []).append((index, *row))
+        self.groups = {
+            kind: torch.tensor(rows, dtype=torch.float64).T for kind, rows in groups.items()
+        }
+
+    def __call__(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The user's coordinates, and the term that joins their log density."""
+        total = points.new_zeros(len(points), dtype=torch.float64)
+        for kind, table in self.groups.items():
+            index, (start, span) = table[0].long().to(points.device), table[1:].to(points)
+            u = points[:, index]
+            if kind == "beyond":
+                share, term = u.exp(), u
+            elif kind == "between":
+                share, term = u.sigmoid(), logsigmoid(u) + logsigmoid(-u) + span.log()
+            else:
+                turns = u / (2 * math.pi) + 0.5
+                window = logsigmoid(SEAM_SHARPNESS * turns) + logsigmoid(
+                    SEAM_SHARPNESS * (1 - turns)
+                )
+                constant = math.log1p(-math.exp(-SEAM_SHARPNESS)) - math.log(2 * math.pi)
+                share, term = turns % 1, window + constant + span.log()
+            points = points.index_copy(1, index, start + span * share)
+            total = total + term.sum(1)
+        return points, total
+
+    def inverse(self, coordinates: Tensor) -> Tensor:
+        """Not finite for a point on or beyond a bound."""
+        for kind, table in self.groups.items():
+            index, (start, span) = table[0].long().to(coordinates.device), table[1:].to(coordinates)
+            share = (coordinates[:, index] - start) / span
+            turned = 2 * math.pi * (share % 1 - 0.5)
+            u = {"beyond": share.log(), "between": share.logit(), "circle": turned}[kind]
+            coordinates = coordinates.index_copy(1, index, u)
+        return coordinates

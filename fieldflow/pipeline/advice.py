@@ -1,0 +1,81 @@
+"""Which sampler to use next time, from what this run measured."""
+
+import math
+from statistics import median
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fieldflow.pipeline.results import Results
+
+WEAK_ESS = 0.3
+GOOD_PER_COORDINATE = 0.01  # in -ln ESS: a flow like this has an ESS of 0.9 in ten dimensions
+ALIKE = 1.5
+MODE_FAULTS = ("stuck", "lost a mode", "entered or left", "independent visits")
+LOCAL = ("neutra_mcmc", "local_mcmc")
+
+
+def advise(results: "Results", dim: int) -> list[str]:
+    """The best of the samplers that withheld least, then a sentence on each of the others."""
+    passed = {
+        method: [name for name, estimate in result.estimates.items() if not estimate.reason]
+        for method, result in results.methods.items()
+    }
+    if len(passed) < 2:
+        return []
+    most = max(passed.values(), key=len)
+    effective = {
+        method: median(results.methods[method].estimates[name].ess or 0.0 for name in most)
+        for method, names in passed.items()
+        if most and names == most
+    }
+    rates = {method: ess / results.methods[method].seconds for method, ess in effective.items()}
+    best = max(rates, key=lambda method: rates[method], default=None)
+    lines = ["No sampler passed its checks"]
+    if best:
+        lines = [
+            f"Use {best}: it passed its checks with {rates[best]:,.0f} effective draws a second"
+        ]
+    for method, result in results.methods.items():
+        if method not in rates:
+            reasons = [estimate.reason for estimate in result.estimates.values() if estimate.reason]
+            lines.append(f"{method} failed {_cause(method, reasons, results, dim)}")
+        elif best and method != best:
+            winner, ratio = results.methods[best], rates[best] / max(rates[method], 1e-9)
+            cost = (result.seconds / result.draws) / (winner.seconds / winner.draws)
+            lines.append(
+                f"{method} was about as good"
+                if ratio < ALIKE
+                else f"{method} was {ratio:,.1f} times slower: a draw took {cost:,.1f} times as long "
+                f"and was worth {effective[method] / result.draws:.2g} independent ones, against "
+                f"{effective[best] / winner.draws:.2g}{_lag(method, results, dim)}"
+            )
+    return lines
+
+
+def _cause(method: str, reasons: list[str], results: "Results", dim: int) -> str:
+    if any(fault in reason for fault in MODE_FAULTS for reason in reasons) and (
+        method in LOCAL or not _weakness(results, dim)
+    ):
+        how = "local steps seldom cross between them" if method in LOCAL else "the flow misses one"
+        return f"on the modes: {how}"
+    if weakness := method != "local_mcmc" and _weakness(results, dim):
+        return f"on {weakness}"
+    return "for want of draws"
+
+
+def _lag(method: str, results: "Results", dim: int) -> str:
+    if method in LOCAL:
+        return f". Its steps are local, and shrink with the {dim:,} dimensions"
+    return f". It lags on {weakness}" if (weakness := _weakness(results, dim)) else ""
+
+
+def _weakness(results: "Results", dim: int) -> str | None:
+    """-ln ESS adds up over coordinates, so a flow can be good in each and poor in all."""
+    if not results.flow or (ess := results.flow.ess) >= WEAK_ESS:
+        return None
+    if ess > 1e-3 and (each := -math.log(ess) / dim) < GOOD_PER_COORDINATE:
+        return (
+            f"the dimension: the flow loses only {each:.2%} of its ESS to each of {dim:,} "
+            f"coordinates, which leaves {ess:.2g}"
+        )
+    return f"the flow's quality: its ESS is {ess:.2g} in {dim:,} dimensions"

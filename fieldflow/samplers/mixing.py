@@ -1,0 +1,75 @@
+"""The bound on the mixing of independence Metropolis-Hastings, beside its measured mixing."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from arviz_stats.base import array_stats
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.options import Draws, NonNegative, Positive, validated
+from fieldflow.core.system import System
+from fieldflow.core.target import value_and_gradient
+from fieldflow.flows.foreign import AnyFlow
+from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.samplers.flow_mcmc import flow_mcmc
+from fieldflow.samplers.sampler import setup_for
+
+PROBES, CLIMBS = 256, 20
+MASS_IN_BALL = 0.99
+CHAINS = 32
+
+
+class MixingBound(NamedTuple):
+    radius: float
+    lipschitz: float
+    """C_R: the steepest slope of log w that was found in the ball, so the true one is no less."""
+    scaling: float
+    """C_R^2. For a log-concave target, a constant times this bounds the mixing time."""
+    acceptance: float
+    autocorrelation_time: float
+    """Of the rank of log w, in steps. Above a twentieth of a chain it is only a lower bound."""
+
+
+@validated
+def mixing_bound(
+    system: System,
+    flow: AnyFlow,
+    *,
+    radius: Positive | None = None,
+    draws: Draws = 64_000,
+    seed: NonNegative = 0,
+) -> MixingBound:
+    """In a ball about the target's mean, which by default holds 99% of its mass."""
+    if not system.differentiable:
+        raise InputError("the mixing bound needs a log density with a gradient")
+    setup, flow = setup_for(system, flow, seed, False)
+    generator = setup.shared_stream("mixing_bound")
+    points, _ = settle_walkers(system, system.log_prob, 4 * PROBES, setup.dtype, generator)
+    centre = points.mean(0)
+    radius = radius or (points - centre).norm(dim=1).quantile(MASS_IN_BALL).item()
+
+    def slope(offsets: torch.Tensor) -> torch.Tensor:
+        gradient = value_and_gradient(
+            lambda x: system.log_prob(x) - flow.log_prob(x), centre + offsets
+        )[1]
+        return gradient.nan_to_num(0, 0, 0)
+
+    def within(offsets: torch.Tensor) -> torch.Tensor:
+        return offsets * (radius / offsets.norm(dim=1, keepdim=True)).clamp(max=1)
+
+    # Climb |grad log w|. Its own gradient is the change of the slope along the slope.
+    offsets, lipschitz = within(points[:PROBES] - centre), 0.0
+    for _ in range(CLIMBS):
+        here = slope(offsets)
+        lipschitz = max(lipschitz, here.norm(dim=1).max().item())
+        nudge = 0.01 * radius * torch.nn.functional.normalize(here)
+        uphill = torch.nn.functional.normalize(slope(offsets + nudge) - here)
+        offsets = within(offsets + 0.3 * radius * uphill)
+
+    chains = flow_mcmc(system, flow, draws=draws, chains=CHAINS, local_steps=0, seed=seed)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ess = float(array_stats.ess(chains.log_weight, method="bulk"))
+    time = chains.draws / ess if ess > 0 else math.inf
+    return MixingBound(radius, lipschitz, lipschitz**2, chains.acceptance, time)

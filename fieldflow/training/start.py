@@ -1,0 +1,49 @@
+"""The flow and the walkers with which training begins."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from fieldflow.core.flow import Flow
+from fieldflow.core.runtime import stream_seed
+from fieldflow.core.setup import Setup
+from fieldflow.core.target import Target
+from fieldflow.kernels.walkers import LocalMoves, settle_walkers
+
+SCALING_POINTS = 2048
+
+
+def first_flow(
+    setup: Setup,
+    target: Target,
+    walkers: int,
+    start: Flow | None,
+    generator: torch.Generator,
+    as_it_is: bool = False,
+) -> tuple[Flow, Tensor, LocalMoves]:
+    """A new flow or one that goes on from `start`, with settled walkers and their tuned moves."""
+    system = setup.system
+    points, moves = settle_walkers(system, target, walkers, setup.dtype, generator)
+    start = start or system.own_flow
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
+        if start is None:
+            flow = system.build_flow(_trace(points, moves, generator))
+        elif as_it_is and start.dim == system.dim:
+            flow = copy.deepcopy(start)
+        else:
+            system.check_start(start)
+            flow = system.flow_from(start, _trace(points, moves, generator))
+    flow.verified = True
+    # Ranks on unlike hardware may round differently, and their weights must be equal.
+    flow.load_state_dict(setup.ranks.lead(flow.cpu().state_dict))
+    return flow.to(points), points, moves
+
+
+def _trace(points: Tensor, moves: LocalMoves, generator: torch.Generator) -> Tensor:
+    """The walkers over a few more moves: enough points to set the flow's scales."""
+    trace = [points]
+    while len(trace) * len(points) < SCALING_POINTS:
+        trace.append(moves.move(trace[-1], 1, generator)[0])
+    return torch.cat(trace)
