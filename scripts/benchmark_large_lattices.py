@@ -61,9 +61,7 @@ def kernels() -> None:
 
 
 def flows() -> None:
-    print(
-        "\n| Lattice | Training | ESS | In all | Method | Seconds | log Z | Worst of the references |"
-    )
+    print("\n| Lattice | Training | ESS | In all | Method | Seconds | log Z | Agreement |")
     print("|---" * 8 + "|")
     for name in ("lattice_32x32", "lattice_64x64"):
         with tempfile.TemporaryDirectory() as folder:

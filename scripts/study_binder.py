@@ -1,4 +1,4 @@
-"""The critical point of phi^4 in two dimensions, from where the Binder cumulants of two sizes cross.
+"""The critical point of phi^4 in two dimensions, where the Binder cumulants of two sizes cross.
 
 It takes about three minutes on two cores, prints a Markdown table and writes a figure.
 """

@@ -54,7 +54,7 @@ PARTS: dict[str, Any] = {
 
 
 def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
-    """Layers of the user's own are stored as weights alone, and `load_flow` then needs a `model`."""
+    """The user's own layers are stored as weights alone, and `load_flow` then needs a `model`."""
     names = {kind: name for name, kind in PARTS.items()}
     parts = [flow.base, *flow.bijection.layers]
     header = {

@@ -86,7 +86,7 @@ class Gaussian(Solved):
 
 
 class Funnel(Solved):
-    """x_1 has variance 3, and the others exp(x_1). With `beta`, its flow is analytic, exact at 1."""
+    """x_1 has variance 3, and the others exp(x_1). `beta` gives an analytic flow, exact at 1."""
 
     kind: Literal["funnel"] = "funnel"
     size: AtLeastTwo = Field(alias="dim")

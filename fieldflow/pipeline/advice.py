@@ -45,9 +45,9 @@ def advise(results: "Results", dim: int) -> list[str]:
             lines.append(
                 f"{method} was about as good"
                 if ratio < ALIKE
-                else f"{method} was {ratio:,.1f} times slower: a draw took {cost:,.1f} times as long "
-                f"and was worth {effective[method] / result.draws:.2g} independent ones, against "
-                f"{effective[best] / winner.draws:.2g}{_lag(method, results, dim)}"
+                else f"{method} was {ratio:,.1f} times slower: a draw took {cost:,.1f} times as "
+                f"long and was worth {effective[method] / result.draws:.2g} independent ones, "
+                f"against {effective[best] / winner.draws:.2g}{_lag(method, results, dim)}"
             )
     return lines
 

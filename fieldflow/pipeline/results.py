@@ -85,9 +85,11 @@ class Results:
             for method, reason in reasons.items():
                 if reason:
                     groups[method, reason].append(name)
+        lists = {key: ", ".join(names) for key, names in groups.items()}
+        every = ", ".join(self.quantities)
         return [
-            f"{who} withheld {'everything' if names == self.quantities else ', '.join(names)}: {why}"
-            for (who, why), names in groups.items()
+            f"{who} withheld {'everything' if names == every else names}: {why}"
+            for (who, why), names in lists.items()
         ]
 
     def lacking(self, note: str) -> "Results":

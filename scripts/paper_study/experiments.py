@@ -89,9 +89,10 @@ def funnel(size: Size, seed: int) -> Iterator[Row]:
 def logistic(size: Size, seed: int, data: Path) -> Iterator[Row]:
     system, done = ff.SparseLogistic(data=data), 0
     torch.manual_seed(seed)
-    flow = autoregressive(system.dim)
-    for steps in (size.training // 8, size.training // 3, size.training):
-        budget = {"steps": steps - done, "walkers": 32, "learning_rate": 0.1, "seed": seed + done}
+    # The autoregressive flow takes one pass for each coordinate to give its density.
+    flow = (autoregressive if size == FULL else real_nvp)(system.dim)
+    for steps in (size.training // 8, size.training // 2, 2 * size.training):
+        budget = {"steps": steps - done, "learning_rate": 0.05, "seed": seed + done}
         flow, done = ff.train(system, flow=flow, **budget, **SINGLE), steps
         yield from efficiencies("German credit", steps, system, flow, size, seed)
 

@@ -118,7 +118,8 @@ def test_a_run_fits_a_trajectory_first(tmp_path):
     mdtraj.Trajectory(frames.numpy(), topology).save(str(tmp_path / "md.dcd"))
     (config := tmp_path / "run.yaml").write_text(
         f"system: {ROOT}/systems/alanine_dipeptide_vacuum/system.yaml\n"
-        "fit: {samples: md.dcd, steps: 20}\ntrain: {steps: 1}\nsample: {methods: neural_is, draws: 99}"
+        "fit: {samples: md.dcd, steps: 20}\ntrain: {steps: 1}\n"
+        "sample: {methods: neural_is, draws: 99}"
     )
     run = ff.load_run(ff.run(config, tmp_path / "run", quiet=True).folder)
     assert run.config.fit.samples.is_relative_to(tmp_path / "run/inputs")

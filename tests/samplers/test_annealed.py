@@ -38,7 +38,8 @@ def test_resampling_keeps_every_weighted_sum_on_average():
 def test_a_default_run_anneals_when_its_flow_is_too_weak_and_says_so(tmp_path):
     (config := tmp_path / "weak.yaml").write_text(
         "system: {kind: phi4, shape: [8, 8], convention: albergo, m2: -4, lambda: 6.008}\n"
-        "train: {steps: 0}\nsample: {draws: 8192, neutra_mcmc: {chains: 256}, flow_mcmc: {chains: 256}}"
+        "train: {steps: 0}\n"
+        "sample: {draws: 8192, neutra_mcmc: {chains: 256}, flow_mcmc: {chains: 256}}"
     )
     results = ff.run(config, tmp_path / "run", quiet=True)
     assert results.best("log_z")[0] == "annealed"
