@@ -26,7 +26,9 @@ lint: install
 
 benchmark: install
 	$(BIN)/python scripts/benchmark_lattice.py
+	$(BIN)/python scripts/benchmark_large_lattices.py
 	$(BIN)/python scripts/benchmark_molecules.py
+	$(BIN)/python scripts/benchmark_runs.py
 
 validate: install
 	$(BIN)/python scripts/validate.py

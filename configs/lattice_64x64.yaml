@@ -1,4 +1,4 @@
-# At this size flow-MCMC, with its cluster updates, does better than plain weights.
+# Training starts itself on 16x16 and 32x32. Flow-MCMC leans on its cluster updates.
 system: ../systems/lattice_64x64/system.yaml
 reference: ../systems/lattice_64x64/reference.yaml
 train:

@@ -26,6 +26,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key. May be repeated."),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Allow OpenMM files that hold Python.")]
 Folder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new or empty run folder. By default, one under runs/."),
@@ -57,12 +58,12 @@ def resume(folder: RunFolder, overrides: Overrides = None) -> None:
 
 
 @app.command()
-def report(folder: RunFolder) -> None:
+def report(folder: RunFolder, trust: Trust = False) -> None:
     """Write report.html in a run folder, also while the run is going."""
     from fieldflow.report.page import write_report
 
     with _exit_statuses():
-        typer.echo(f"Wrote {write_report(folder)}")
+        typer.echo(f"Wrote {write_report(folder, trust)}")
 
 
 @app.command()

@@ -39,8 +39,8 @@ def throughputs(run: ff.StoredRun) -> dict[str, float]:
 
 
 def main(scratch: Path) -> None:
-    sample = "sample={draws: 600000, methods: [neural_is, flow_mcmc]}"
-    changes = ("lattice_14x14.yaml", "train={steps: 120, walkers: 512}", sample)
+    sample = "sample={draws: 1000000, methods: [neural_is, flow_mcmc]}"
+    changes = ("lattice_14x14.yaml", "train={steps: 160, walkers: 512}", sample)
     one, two = (launch(scratch / f"{n}", *changes, ranks=n)[0] for n in (1, 2))
     print("| 14x14 | One rank | Two ranks | Ratio |\n|---|---|---|---|")
     for (name, alone), both in zip(

@@ -15,6 +15,7 @@ from fieldflow.core.speedups import Speedups
 from fieldflow.core.target import pullback
 from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.proposals import Proposals
+from fieldflow.kernels.tempering import Particles, Path
 from fieldflow.kernels.tuning import KERNELS, warm_up
 from fieldflow.samplers.flow_mcmc import FlowKernel
 from fieldflow.samplers.recorder import Recorder, Request
@@ -45,6 +46,12 @@ def every_kind_of_step(system, device, speedups, repeats=1):
         with torch.no_grad():
             kernel, state = warm_up(kernel, kernel.start(start), 1, seeded())
         outputs += [kernel.step_size, state.position]
+    path = Path(system.log_prob, trainer.flow, speedups)
+    for fraction in range(repeats):
+        path.fraction.fill_(1 / (2 + fraction))
+        log_prob = path.log_prob(start).view(4, 4)
+        particles = Particles(start.view(4, 4, -1), log_prob, torch.zeros_like(log_prob))
+        outputs.extend(particles.reweighted(0.1).resampled(seeded()))
     setup = Setup(system, 0, torch.device(device), torch.float32)
     recorder = Recorder(setup, Request(64, configurations=32), 16, as_chains=True)
     recorder.add(chains.points, chains.log_prob)

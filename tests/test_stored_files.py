@@ -1,15 +1,19 @@
-"""Run folders of format 1, written by release 0.1.0. Never regenerate them."""
+"""Run folders and flows of format 1, from releases 0.1.0 and 0.2.0. Never regenerate them."""
 
 import json
+import shutil
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import seeded
+from helpers import assert_agrees, free_field, seeded
 
 import fieldflow as ff
 
-FOLDERS = sorted((Path(__file__).parent / "fixtures" / "format_1").iterdir())
+FIXTURES = Path(__file__).parent / "fixtures"
+FOLDERS = sorted((FIXTURES / "format_1").iterdir())
+LOG_PROBS = json.loads((FIXTURES / "format_1_flows/log_prob.json").read_text())
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -27,3 +31,41 @@ def test_a_stored_flow_still_fits_its_system(folder):
     found = ff.neural_is(system, flow, draws=20_000).estimate("log_z")
     assert abs(found.deviation(stored["value"], stored["error"])) < 4
     assert found.error < 0.01
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_folder_with_no_draws_reports_and_extends(folder, tmp_path):
+    folder = shutil.copytree(folder, tmp_path / "run")
+    before, stored = (folder / "results.json").read_text(), ff.load_run(folder).results
+    assert str(stored.estimates["log_z"]) in ff.write_report(folder).read_text()
+    again = ff.resume(folder, ["sample.methods=neural_is"], quiet=True).estimates["log_z"]
+    assert_agrees(again, *astuple(stored.estimates["log_z"])[:2], within=0.01)
+    assert (folder / "set-aside/1/results.json").read_text() == before
+
+
+@pytest.mark.parametrize("name", LOG_PROBS)
+def test_a_stored_flow_keeps_its_density(name):
+    flow = ff.load_flow(FIXTURES / f"format_1_flows/{name}.safetensors")
+    points = torch.arange(3.0 * flow.dim).view(3, -1).sin() / 2
+    assert flow.log_prob(points).tolist() == pytest.approx(LOG_PROBS[name], rel=1e-4)
+
+
+def test_stored_draws_give_the_stored_results():
+    run = ff.load_run(FIXTURES / "format_1_runs/finished")
+    assert len(run.samples) == 6
+    for method, samples in run.samples.items():
+        assert samples.kept.configurations.shape[2:] == (2, 2)
+        stored = run.results.methods[method].estimates["magnetization"]
+        if not stored.reason:
+            assert samples.estimate("magnetization").value == pytest.approx(stored.value)
+
+
+@pytest.mark.parametrize("name", ["stopped", "finished"])
+def test_stored_checkpoints_resume(name, tmp_path, capsys):
+    folder = shutil.copytree(FIXTURES / "format_1_runs" / name, tmp_path / "run")
+    results = ff.resume(folder, ["sample.draws=6000"], quiet=True)
+    assert capsys.readouterr().err == "", "nothing should be found damaged"
+    assert results.flow.steps == 30
+    exact = free_field((2, 2), 1, 0.2)["magnetization"]
+    for method in results.methods.values():
+        assert_agrees(method.estimates["magnetization"], exact, within=0.03)

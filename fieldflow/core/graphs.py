@@ -1,5 +1,6 @@
 """CUDA graphs, which replay hundreds of small kernels for the cost of one launch."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -34,12 +35,14 @@ def graphed(function: Function, enabled: bool) -> Function:
             return function(*arguments)
         if key not in graphs:
             inputs = [argument.detach().clone() for argument in arguments]
-            replay, outputs = capture(partial(function, *inputs))
+            with torch.cuda.device_of(inputs[0]):
+                replay, outputs = capture(partial(function, *inputs))
             graphs[key] = replay, inputs, outputs
         replay, inputs, outputs = graphs[key]
         for static, argument in zip(inputs, arguments, strict=True):
             static.copy_(argument.detach())
-        replay()
+        with torch.cuda.device_of(inputs[0]):
+            replay()
         return tree_map(torch.clone, outputs)  # the next replay overwrites them
 
     return cast(Function, replaying)
@@ -52,6 +55,7 @@ def capture(work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
     with torch.cuda.stream(side):
         work()  # libraries set up their workspaces for each stream, which a capture forbids
     torch.cuda.current_stream().wait_stream(side)
+    gc.collect()  # or an earlier stage's graphs might be freed in the middle of this capture
     graph = torch.cuda.CUDAGraph()
     # NCCL's watchdog thread may query the device meanwhile.
     with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):

@@ -14,6 +14,8 @@ class Job(ABC):
 
     name: str
     saved: ClassVar[tuple[str, ...]] = ("seconds",)
+    fixes_device: ClassVar = False
+    """Whether the saved state has another meaning on another kind of device."""
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks

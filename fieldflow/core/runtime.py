@@ -1,8 +1,9 @@
-"""Devices, random streams and batch sizes."""
+"""Devices, random streams, batch sizes and memory."""
 
 import zlib
 
 import numpy as np
+import psutil
 import torch
 
 from fieldflow.core.errors import InputError
@@ -33,3 +34,15 @@ def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Genera
 def batch_size(dim: int, device: torch.device) -> int:
     """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
     return max(8, 2 ** (17 if device.type == "cpu" else 23) // dim)
+
+
+def require_memory(size: float, device: torch.device, what: str, advice: str) -> None:
+    """Refuse what surely cannot fit, where the system would swap or kill the process."""
+    on_gpu = device.type == "cuda"
+    total = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    if size > total:
+        owner = "GPU" if on_gpu else "machine"
+        raise InputError(
+            f"{what} would need about {size / 1e9:,.0f} GB, and the {owner} "
+            f"has {total / 1e9:,.0f} GB. {advice}"
+        )

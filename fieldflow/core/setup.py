@@ -1,13 +1,15 @@
 """What every stage of a run shares."""
 
+import os
 from dataclasses import dataclass
 
 import torch
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Compile, Precision
 from fieldflow.core.ranks import ALONE, Ranks
-from fieldflow.core.runtime import random_stream, resolve_device
+from fieldflow.core.runtime import random_stream, require_memory, resolve_device
 from fieldflow.core.speedups import Speedups
 from fieldflow.core.system import System
 
@@ -31,8 +33,16 @@ class Setup:
         compile: Compile = "auto",
         ranks: Ranks = ALONE,
     ) -> "Setup":
+        if ranks.size > 1 and device.startswith("cuda:"):
+            raise InputError(f"device: {device} would put every rank on one GPU. Write cuda")
+        place, neighbours = resolve_device(device), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        if place.type == "cuda" and ranks.size > 1 and neighbours > torch.cuda.device_count():
+            raise InputError(
+                f"device: {neighbours} ranks cannot share {torch.cuda.device_count()} GPUs. Start "
+                "one rank for each, or set device: cpu"
+            )
         dtype = getattr(torch, system.default_precision if precision == "auto" else precision)
-        return cls(system, seed, resolve_device(device), dtype, compile, ranks)
+        return cls(system, seed, place, dtype, compile, ranks)
 
     def shared_stream(self, purpose: str) -> torch.Generator:
         """The same random numbers on every rank."""
@@ -40,6 +50,12 @@ class Setup:
 
     def own_stream(self, purpose: str) -> torch.Generator:
         return self.shared_stream(f"{purpose} on rank {self.ranks.rank}")
+
+    def require_room(self, key: str, through_flow: int, plain: int) -> None:
+        """For that many points with gradients through the flow, and that many held as they are."""
+        numbers = self.system.dim * (through_flow * self.system.stored_numbers + plain)
+        size = numbers * self.dtype.itemsize / self.ranks.size
+        require_memory(size, self.device, f"{key}: so many", "Use fewer")
 
     def speedups(self, flow: Flow | None, passes: float, seconds: float = 0.0) -> Speedups:
         """For a job of that many points through the flow, or of that duration if it is shorter."""

@@ -45,6 +45,8 @@ class System(ABC):
     """
 
     default_precision: ClassVar = "float32"
+    stored_numbers: ClassVar = 30
+    """For each coordinate of a point, in a pass through the flow that keeps its gradients."""
     coverage_walkers: ClassVar = 64
     """How many walkers look for what a flow's draws have missed."""
 

@@ -32,8 +32,7 @@ class Chains(Samples):
         """log p - log q at each draw, if there was a flow."""
         return column(self.chunks, "log_weight") if "log_weight" in self.chunks[0] else None
 
-    @cached_property
-    def fault(self) -> str | None:
+    def find_fault(self) -> str | None:
         if (length := self.bins.length) < MIN_LENGTH:
             return f"chains of {length} draws are too short to check. Take more draws"
         held = {name: share for name in self.system.state_names if (share := self._share(name))}

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Self
@@ -44,6 +44,8 @@ class Samples(ABC):
 
     system: System
     chunks: Sequence[Chunk]
+    inherited_fault: str | None = field(default=None, kw_only=True)
+    """That of the samples from which these were thinned, which thinning could hide."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.draws:,} draws of {', '.join(self.series)}>"
@@ -81,7 +83,7 @@ class Samples(ABC):
                 "no configurations were kept. Sample with keep_configurations=True, or with "
                 "sample.configurations in a config"
             )
-        return replace(self, chunks=chunks)
+        return replace(self, chunks=chunks, inherited_fault=self.fault)
 
     def estimate(self, name: str) -> Estimate:
         """One of `system.quantities` or `system.optional`, or the mean of a recorded observable."""
@@ -115,22 +117,27 @@ class Samples(ABC):
 
     def measure(self, **observables: Observable) -> Self:
         """The `kept` samples with more observables, measured on their configurations."""
-        taken, chunks = [*self.series, *self.system.quantities], []
-        for chunk in self.kept.chunks:
+        taken, kept, chunks = [*self.series, *self.system.quantities], self.kept, []
+        for chunk in kept.chunks:
             configurations = torch.from_numpy(chunk[CONFIGURATIONS])
             measured = evaluate(observables, configurations.flatten(0, 1), taken)
             layout = configurations.shape[:2]
             series = {SERIES + name: row.view(layout).numpy() for name, row in measured.items()}
             chunks.append({**chunk, **series})
-        return replace(self, chunks=chunks)
+        return replace(kept, chunks=chunks)
 
     def surface(
         self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)
     ) -> Surface:
         """The free energy along some observables. It is NaN if the samples failed their checks."""
         self._require_recorded(observables)
+        doubtful = [f"{SERIES}population.{state}" for state in self.doubtful_states]
         pieces = (
-            ([chunk[SERIES + name] for name in observables], self.weights_of(chunk))
+            (
+                [chunk[SERIES + name] for name in observables],
+                self.weights_of(chunk),
+                np.any([chunk[key] for key in doubtful], 0),
+            )
             for chunk in (() if self.fault else self.chunks)
         )
         edges = [np.linspace(*limits, bins + 1)] * len(observables)
@@ -153,10 +160,18 @@ class Samples(ABC):
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         self.to_xarray().to_netcdf(path, engine="h5netcdf")
 
-    @property
-    @abstractmethod
+    @cached_property
     def fault(self) -> str | None:
         """Why every estimate is withheld, if it is."""
+        return self.inherited_fault or self.find_fault()
+
+    @abstractmethod
+    def find_fault(self) -> str | None: ...
+
+    @property
+    def doubtful_states(self) -> list[str]:
+        """Those that were visited, but with weights that cannot be trusted."""
+        return []
 
     @abstractmethod
     def state_ess(self, state: str) -> float:

@@ -9,6 +9,7 @@ from fieldflow.estimation.moments import Bins
 
 GROUPS = 64
 MIN_COUNT = 25
+MOST_IN_DOUBT = 0.05  # of a bin's weight
 
 
 class Surface(NamedTuple):
@@ -21,28 +22,32 @@ class Surface(NamedTuple):
 
 @np.errstate(invalid="ignore")
 def histogram_free_energy(
-    pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray]],
+    pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]],
     layout: Bins,
     edges: Sequence[np.ndarray],
 ) -> Surface:
-    """From pieces of series with their weights. Errors come from the spread between groups.
+    """From pieces of series with their weights, and whether each weight is in doubt.
 
-    A group is a few whole chains, or every 64th bin of a single one.
+    Errors come from the spread between groups: a few whole chains, or every 64th bin of one.
     """
     groups = min(GROUPS, layout.chains) if layout.chains > 1 else GROUPS
     sums = np.zeros([groups, *(len(edge) - 1 for edge in edges)])
-    totals, done = np.zeros(groups), 0
-    for series, weights in pieces:
+    totals, in_doubt, done = np.zeros(groups), np.zeros(sums.shape[1:]), 0
+    for series, weights, doubtful in pieces:
         chain, draw = np.indices(weights.shape).reshape(2, -1)
         group = (chain if layout.chains > 1 else (done + draw) // layout.size) % groups
         columns = [group, *(values.ravel() for values in series)]
         sums += np.histogramdd(columns, [np.arange(groups + 1), *edges], weights=weights.ravel())[0]
         totals += np.bincount(group, weights.ravel(), groups)
+        if doubtful.any():
+            in_doubt += np.histogramdd(columns[1:], edges, weights=(weights * doubtful).ravel())[0]
         done += weights.shape[1]
     share = sums.sum(0) / totals.sum()
     residuals = sums - np.multiply.outer(totals, share)
     spread = residuals.std(0, ddof=1) * np.sqrt(groups) / totals.sum()
-    share[~(share > np.sqrt(MIN_COUNT) * spread)] = np.nan
+    share[~(share > np.sqrt(MIN_COUNT) * spread) | (in_doubt > MOST_IN_DOUBT * sums.sum(0))] = (
+        np.nan
+    )
     value = -np.log(share)
     value -= np.nanmin(value, initial=np.inf)
     return Surface([(edge[1:] + edge[:-1]) / 2 for edge in edges], value, spread / share)

@@ -30,8 +30,7 @@ class WeightedDraws(Samples):
         """The effective fraction of the draws."""
         return self._overall.effective / self._overall.count
 
-    @cached_property
-    def fault(self) -> str | None:
+    def find_fault(self) -> str | None:
         if not math.isfinite(self._overall.log_sum):
             return "some weights are not finite numbers. Try precision float64"
         if (effective := self._overall.effective) < MIN_ESS:
@@ -59,10 +58,13 @@ class WeightedDraws(Samples):
     def check_state(self, state: str) -> None:
         """A rare state's weights are all small, so its own tail needs a look of its own."""
         super().check_state(state)
-        inside = self._note("walker_states")[:, self.system.state_names.index(state)]
-        walkers = self._note("walker_log_weight")[inside]
-        if fault := self._tail_fault(self._by_state[state], walkers):
+        if fault := self._state_fault(state):
             raise Withheld(f"within the state {state}, {fault}")
+
+    @property
+    def doubtful_states(self) -> list[str]:
+        visited = (state for state, weights in self._by_state.items() if weights.effective)
+        return [state for state in visited if self._state_fault(state)]
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         terms = self.bins.means(self.weights_of(chunk) - 1 for chunk in self.chunks)
@@ -76,6 +78,10 @@ class WeightedDraws(Samples):
     def _by_state(self) -> dict[str, Weights]:
         states = self.system.state_names
         return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
+
+    def _state_fault(self, state: str) -> str | None:
+        inside = self._note("walker_states")[:, self.system.state_names.index(state)]
+        return self._tail_fault(self._by_state[state], self._note("walker_log_weight")[inside])
 
     def _log_weights(self, state: str | None) -> Iterator[np.ndarray]:
         """Of each population that has draws in the state: their sum over the population's size."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MAX_PARETO_K = 0.7
+MAX_PARETO_K, FEWEST_FOR_A_TAIL = 0.7, 30
 MAX_UNCOVERED, STRAY_WALKERS = 0.02, 2
 
 
@@ -53,10 +53,16 @@ class Weights:
         return math.exp(2 * self.log_sum - self.log_sum_of_squares)
 
     def pareto_k(self) -> float:
-        """The shape of the upper tail: moments of order 1 / k and above do not exist."""
+        """The shape of the upper tail: moments of order 1 / k and above do not exist.
+
+        It is infinite if there are too few distinct weights to tell.
+        """
         from arviz_stats.base import array_stats  # slow to import, and seldom needed
 
         top = np.sort(self.largest)[-5 * _tail_length(self.count) :]
+        top = np.unique(top[top > top[-1] - 700])  # ArviZ cannot fit ties, such as many zeros
+        if len(top) < FEWEST_FOR_A_TAIL:
+            return math.inf
         # With so small an efficiency, ArviZ fits the top fifth of what it is given.
         return float(array_stats.pareto_khat(np.exp(top - top[-1])[None], r_eff=1e-9, tail="right"))
 

@@ -25,16 +25,22 @@ class ForeignBase(Base):
         super().__init__()
         self.distribution: Any = distribution
         self.shape, self.dim = shape, shape.numel()
+        self.like = nn.Buffer(torch.zeros(()), persistent=False)  # some bases ignore `to`
 
     def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
         device = generator.device if generator else torch.device("cpu")
         seed = int(torch.randint(2**62, (), generator=generator, device=device))
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(seed)
-            return self.distribution(count)[0].detach().flatten(1)
+            return self.distribution(count)[0].detach().flatten(1).to(self.like)
 
     def log_prob(self, z: Tensor) -> Tensor:
-        return self.distribution.log_prob(z.reshape(-1, *self.shape)).double()
+        base = self.distribution
+        log_prob = base.log_prob(z.reshape(-1, *self.shape)).double()
+        if type(base).__name__ == "UniformGaussian":  # whose own density ignores its edges
+            outside = (2 * z.abs() > base.scale)[:, base.ind].any(1)
+            log_prob = log_prob.masked_fill(outside, -torch.inf)
+        return log_prob
 
 
 class ForeignLayers(Bijection):
@@ -84,6 +90,8 @@ def _wrap(given: nn.Module) -> Flow:
             f"flow: {type(given).__name__} is neither a fieldflow.Flow nor a "
             "normflows.NormalizingFlow"
         )
+    if isinstance(given.q0, nf.distributions.GaussianPCA):
+        raise InputError("flow: GaussianPCA's density is not that of its draws. Use another base")
     model = copy.deepcopy(given).eval()  # dropout or batch statistics would make q random
     weights = [weight for weight in model.state_dict().values() if weight.is_floating_point()]
     like = max(weights, key=Tensor.element_size, default=torch.zeros(()))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import zlib
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -57,12 +58,15 @@ def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
     """The user's own layers are stored as weights alone, and `load_flow` then needs a `model`."""
     names = {kind: name for name, kind in PARTS.items()}
     parts = [flow.base, *flow.bijection.layers]
+    tensors = {
+        name: tensor.cpu().contiguous().clone() for name, tensor in flow.state_dict().items()
+    }
     header = {
         "format": FORMAT,
         "parts": [[names.get(type(part), OWN), getattr(part, "arguments", {})] for part in parts],
         "record": asdict(flow.record) if flow.record else None,
+        "checksum": _checksum(tensors),
     }
-    tensors = {name: tensor.contiguous().clone() for name, tensor in flow.state_dict().items()}
     Path(path).write_bytes(save(tensors, metadata={"fieldflow": json.dumps(header)}))
 
 
@@ -107,4 +111,10 @@ def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Te
         raise InputError(f"{path}: holds tensors, but not a flow saved by fieldflow") from None
     if header["format"] > FORMAT or any(name not in (*PARTS, OWN) for name, _ in header["parts"]):
         raise InputError(f"{path}: was written by a later release. Upgrade fieldflow to open it")
+    if header.get("checksum", checksum := _checksum(tensors)) != checksum:
+        raise InputError(f"{path}: is damaged, for its weights fail their checksum")
     return header, tensors
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> int:
+    return zlib.crc32(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors)))

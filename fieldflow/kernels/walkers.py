@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.core.target import Target, pullback
 from fieldflow.kernels.hmc import HMC
@@ -16,6 +17,7 @@ from fieldflow.kernels.random_walk import RandomWalk
 from fieldflow.kernels.tuning import warm_up
 
 SETTLING_STEPS = 60
+FILL_EVERY_MODE = 64
 RANDOM_STEPS_PER_TRAJECTORY = 16
 
 
@@ -69,3 +71,13 @@ def settle_walkers(
             "Rescale the problem, or set precision: float64"
         )
     return points, moves
+
+
+def settle_share(
+    setup: Setup, target: Target, count: int, generator: torch.Generator
+) -> tuple[Tensor, LocalMoves]:
+    """The first `count` / ranks walkers are this rank's. Enough follow to fill every mode."""
+    share = count // setup.ranks.size
+    enough = max(share, min(count, FILL_EVERY_MODE))
+    points, moves = settle_walkers(setup.system, target, enough, setup.dtype, generator)
+    return points.roll(-setup.ranks.rank * share, 0), moves

@@ -1,7 +1,7 @@
 """The phi^4 theory on a periodic lattice."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -41,6 +41,8 @@ class Phi4(ScalarField):
     >>> Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=5).log_prob(torch.ones(1, 16)).item()
     -16.0
     """
+
+    stored_numbers: ClassVar = 300
 
     kind: Literal["phi4"] = "phi4"
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=4)]

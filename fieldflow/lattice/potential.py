@@ -75,7 +75,7 @@ class MeanForce(Job):
     """A third of the steps are warm-up. Every rank does the whole job."""
 
     name = "effective_potential"
-    saved = (*Job.saved, "generator", "kernel", "state", "done", "sums")
+    saved = (*Job.saved, "generator", "kernel", "grid", "held", "state", "done", "sums")
 
     def __init__(self, setup: Setup, options: PotentialOptions) -> None:
         super().__init__(setup.ranks)
@@ -84,7 +84,7 @@ class MeanForce(Job):
         walkers, moves = settle_walkers(system, system.log_prob, 64, setup.dtype, self.generator)
         self.preconditioner, reach = moves.preconditioner, walkers.mean(1).abs()
         limit = options.limit or REACH * reach.max().item()
-        self.grid = np.linspace(-limit, limit, options.intervals + 1)
+        self.grid = np.linspace(-limit, limit, options.intervals + 1).tolist()
         self.held = walkers.new_tensor(self.grid).repeat_interleave(REPLICAS)[:, None]
 
         # The preconditioner is linear, so m depends on one latent direction alone.
@@ -113,7 +113,7 @@ class MeanForce(Job):
 
     def result(self) -> Potential:
         halves = self.sums.cpu().numpy().reshape(2, -1, REPLICAS) / self.third
-        force, grid = halves.mean(0), self.grid
+        force, grid = halves.mean(0), np.array(self.grid)
         curves = CubicSpline(grid, force).antiderivative()(grid)
         lowest = int(curves.mean(1).argmin())
         curves -= curves[lowest]
@@ -122,10 +122,11 @@ class MeanForce(Job):
         bias = coarse(grid) - coarse(grid[lowest]) - curves.mean(1)
         value, error = curves.mean(1), np.hypot(_error_of_mean(curves), bias)
 
-        gaps = (halves[1] - halves[0], force[:, ::2] - force[:, 1::2])
-        stuck = np.flatnonzero(
-            np.any([~(abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force)) for gap in gaps], 0)
-        )
+        # Gaps of one sign add up in the integral, where each alone would pass.
+        gaps = [halves[1] - halves[0], force[:, ::2] - force[:, 1::2]]
+        gaps += [(area := CubicSpline(grid, g).antiderivative()(grid)) - area[lowest] for g in gaps]
+        fine = [abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force) for gap in gaps]
+        stuck = np.flatnonzero(~np.all(fine, 0))
         for point in stuck:
             beyond = np.sign(point - lowest) * (np.arange(len(grid)) - point) >= 0
             value[beyond] = error[beyond] = np.nan

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from fieldflow.lattice.action import TERMS, Action
 from fieldflow.lattice.field import ScalarField
 
 MIN_OVERLAP = 0.1  # the share of the effective draws that must survive
+FAVOURED = 2.0  # in log p, over the mean change
 WALKERS = 64
 ADVICE = "Sample nearer to these couplings"
 
@@ -40,7 +42,7 @@ def reweight(samples: Samples, system: System) -> "Reweighted":
     walkers, _ = settle_walkers(system, system.log_prob, WALKERS, torch.float64, generator)
     walker_tilt = (system.log_prob(walkers) - source.log_prob(walkers)).numpy()
     chunks = [_Tilted(chunk, source.action, system.action) for chunk in samples.chunks]
-    return Reweighted(system, chunks, samples, walker_tilt)
+    return Reweighted(system, chunks, samples, walker_tilt, system.in_states(walkers).numpy())
 
 
 def free_energy_difference(start: Samples, end: Samples | System) -> Estimate:
@@ -62,14 +64,14 @@ class Reweighted(Samples):
     base: Samples
     walker_tilt: np.ndarray
     """The change of log p at walkers in every mode of the new theory."""
+    walker_states: np.ndarray
 
     def free_energy_change(self) -> Estimate:
         return self._checked(
             lambda: Estimate(-self._log_mean_tilt, self.standard_error(self._change_terms))
         )
 
-    @cached_property
-    def fault(self) -> str | None:
+    def find_fault(self) -> str | None:
         if self.base.fault:
             return self.base.fault
         # A well that the old theory never visits shows in no weight, but it does in the walkers.
@@ -77,7 +79,16 @@ class Reweighted(Samples):
         tilts = replace(self._new, largest=np.array([largest]))
         if share := tilts.uncovered(self.walker_tilt):
             return f"the overlap is poor: no draw is like {share:.0%} of the new walkers. {ADVICE}"
+        # Nor may the new theory favour a well in which the old draws fail their checks.
+        favoured = self.walker_tilt > self._log_mean_tilt + FAVOURED
+        for state, inside in zip(self.system.state_names, self.walker_states.T, strict=True):
+            if state in self.base.doubtful_states and (favoured & inside).any():
+                return f"the overlap is poor: the draws do not cover the state {state}. {ADVICE}"
         return self._poor_overlap(None)
+
+    @property
+    def kept(self) -> Self:
+        return replace(super().kept, base=self.base.kept)
 
     @property
     def population(self) -> int:

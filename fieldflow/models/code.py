@@ -64,7 +64,12 @@ def resolve(code: Any) -> Any:
 def local_imports(path: Path) -> list[Path]:
     """The file and those beside it that it imports, found without running any."""
     finder = modulefinder.ModuleFinder([str(path.parent)])
-    finder.run_script(str(path))
+    try:
+        finder.run_script(str(path))
+    except AttributeError:  # modulefinder cannot follow a namespace package
+        raise InputError(
+            f"{path}: add an __init__.py to each folder that it imports from"
+        ) from None
     modules: Any = finder.modules.values()
     return [Path(module.__file__) for module in modules if module.__file__]
 

@@ -23,6 +23,7 @@ from fieldflow.models.function import BatchFunction
 from fieldflow.models.model import Model
 from fieldflow.models.support import Interval, Support
 
+MOST_TWINS = 1024
 NEAR = 5.0  # standard deviations beyond a mode's typical points
 
 Bound = Annotated[Real | None, BeforeValidator(lambda x: None if x in (math.inf, -math.inf) else x)]
@@ -77,7 +78,7 @@ class Density(Model):
         coordinates, term = self._support(points.double())
         finite = coordinates.isfinite().all(1)
         values = self._log_density.where_possible(
-            torch.where(finite[:, None], coordinates, self._probe[0].to(coordinates))
+            torch.where(finite[:, None], coordinates, self._probes[0][0].to(coordinates))
         )
         failed = values.isnan() | values.isposinf()
         if (failed & finite).any():
@@ -110,6 +111,20 @@ class Density(Model):
         if not (points := self.points(rows)).isfinite().all():
             raise InputError("starting_points: must lie strictly within the bounds")
         return points
+
+    def twins(self, peaks: Tensor) -> Tensor:
+        """A mode near the seam of a periodic coordinate comes again a turn away."""
+        points = peaks
+        for index in self.periodic:
+            twins = points[points[:, index].abs() > math.pi / 2]
+            twins[:, index] -= 2 * math.pi * twins[:, index].sign()
+            points = torch.cat([points, twins])
+            if len(points) > MOST_TWINS:
+                raise InputError(
+                    f"periodic: the seams split the modes into over {MOST_TWINS} parts. Shift "
+                    "each periodic coordinate's bounds to where its density is low"
+                )
+        return points[len(peaks) :]
 
     @cached_property
     def own_flow(self) -> Flow | None:
@@ -170,26 +185,27 @@ class Density(Model):
         return Support(self._intervals, self.periodic)
 
     @cached_property
-    def _probe(self) -> Tensor:
-        """A few points, and not `dim` of them, so that a mix-up of the axes shows."""
-        count, guesses = 3 + (self.size in (2, 3)) * 2, self.guesses()
-        noise = torch.randn(count, self.size, generator=torch.Generator().manual_seed(0)).double()
-        points = 0.3 * noise if guesses is None else guesses[torch.arange(count) % len(guesses)]
-        return self.configurations(points)
+    def _probes(self) -> tuple[Tensor, Tensor]:
+        """A few likely points, and not `dim` of them, so that a mix-up of the axes shows."""
+        count, guesses = 3 + (self.size == 3), self.guesses()
+        generator = torch.Generator().manual_seed(0)
+        noise = torch.randn(2, count, self.size, generator=generator, dtype=torch.float64)
+        points = 0.3 * noise[0] if guesses is None else guesses[torch.arange(count) % len(guesses)]
+        return self.configurations(points), self.configurations(points + noise[1])
 
     @cached_property
     def _log_density(self) -> BatchFunction:
         if self.function is not None:
             key = f"log_prob ({code.label(self.function)})"
-            return BatchFunction(code.resolve(self.function), key, self._probe)
+            return BatchFunction(code.resolve(self.function), key, *self._probes)
         latent = _latent_density(code.resolve(self.generator), code.resolve(self.discriminator))
-        return BatchFunction(latent, "generator and discriminator", self._probe)
+        return BatchFunction(latent, "generator and discriminator", *self._probes)
 
     @cached_property
     def _measures(self) -> dict[str, BatchFunction]:
         groups = {"observables": self.observables, "states": self.states}
         named = {f"{group}.{n}": f for group, own in groups.items() for n, f in own.items()}
-        return {key: BatchFunction(code.resolve(f), key, self._probe) for key, f in named.items()}
+        return {key: BatchFunction(code.resolve(f), key, *self._probes) for key, f in named.items()}
 
     def _refuse_if_near(self, points: Tensor) -> None:
         if not self._surveys:

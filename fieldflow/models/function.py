@@ -27,9 +27,14 @@ CONVENTIONS = (
 
 
 class BatchFunction:
-    """Takes the first convention under which the function works on the `probe` points."""
+    """Takes the first convention under which the function works on the `probe` points.
 
-    def __init__(self, function: Callable[..., Any], key: str, probe: Tensor) -> None:
+    `others` are as many again, at which it may fail.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], key: str, probe: Tensor, others: Tensor
+    ) -> None:
         self.function, self.key = function, key
         if not callable(function):
             raise InputError(f"{key}: should be a function, and is {type(function).__name__}")
@@ -48,7 +53,8 @@ class BatchFunction:
             cause = errors[2 if wants_arrays else 0]
             raise InputError(f"{key}: raised {blame(cause)}") from cause
         self.differentiable = values.requires_grad
-        if not torch.allclose(self(probe[1:]), values[1:].detach(), 1e-3, 1e-3, equal_nan=True):
+        again = self.where_possible(torch.cat([probe[:1], others[1:]]))[0].detach()
+        if not torch.allclose(again, values[0].detach(), 1e-6, 1e-5, equal_nan=True):
             raise InputError(
                 f"{key}: its value at one point depends on the others in the batch, or on chance. "
                 "Sum over the last axis alone, and put any network in eval mode"

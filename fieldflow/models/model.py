@@ -50,6 +50,10 @@ class Model(Options, System):
         """Points from which to climb."""
         return None
 
+    def twins(self, peaks: Tensor) -> Tensor:
+        """Points at which these peaks must come again."""
+        return peaks[:0]
+
     @property
     def configuration_shape(self) -> tuple[int, ...]:
         return (self.size,)
@@ -63,11 +67,17 @@ class Model(Options, System):
         return self._survey(self.log_prob, torch.device("cpu"))
 
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
-        pool = self._survey(target, generator.device).walkers.to(generator.device)
+        survey = self._survey(target, generator.device)
+        pool = survey.walkers.to(generator.device)
         walkers, modes = pool.shape[:2]
         index = torch.arange(count, device=pool.device)
         shuffled = torch.randperm(walkers, generator=generator, device=pool.device)
         mode = index % modes if count >= modes else index * modes // count
+        if count >= self.coverage_walkers:  # light modes must not thin out the heavy ones' walkers
+            shares = survey.modes.log_masses.softmax(0).to(pool.device)
+            mode[count // 2 :] = torch.multinomial(
+                shares, count - count // 2, True, generator=generator
+            )
         return pool[shuffled[index // modes % walkers], mode]
 
     def preconditioner(self) -> Bijection:
@@ -141,7 +151,7 @@ class Model(Options, System):
                 None if guesses is None else guesses.to(device, torch.float64),
                 self.has_unknown_modes,
             )
-            self._surveys.append(_refined(modes, search))
+            self._surveys.append(_refined(search.extended(modes, self.twins(modes.peaks)), search))
         return self._surveys[0]
 
 

@@ -66,12 +66,14 @@ class Search:
             )
         found = _distinct(found)
         for _ in range(ROUNDS if scatter else 0):
-            if not len(strays := self._strays(found, count)):
-                break
-            known, found = len(found), _distinct(found + self._climb(strays))
+            known, found = len(found), self.extended(found, self._strays(found, count))
             if len(found) <= known:
                 break
         return found
+
+    @torch.no_grad()
+    def extended(self, found: Modes, starts: Tensor) -> Modes:
+        return _distinct(found + self._climb(starts)) if len(starts) else found
 
     def _strays(self, found: Modes, count: int) -> Tensor:
         """Of many points at all distances, some from which no known mode lies uphill.

@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 Interval = tuple[float | None, float | None]
 
-SEAM_SHARPNESS = 16.0  # over a period
+SEAM_SHARPNESS = 48.0  # the window falls by exp(-12) in a quarter of a period
 
 
 class Support:

@@ -1,6 +1,7 @@
 """Coordinate files, read by OpenMM."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from fieldflow.molecule.bonded import plain
 FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
 VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}
 VARIANTS |= {"HSD": "HID", "HSE": "HIE", "HSP": "HIP", "CYM": "CYX"}
+PARENTS = {"HSE": "HIS", "LYN": "LYS", "CYM": "CYS"}  # OpenMM gives these variants no bonds
+UNKNOWN_TO_OPENMM = re.compile(rf"(?<= )({'|'.join(PARENTS)})(?= )")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def reading(path: Path | str, key: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
         raise InputError(f"{key}: {path} cannot be read ({cause})") from None
 
 
@@ -70,7 +73,8 @@ def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
         raise InputError(f"structure: {path} has no ATOM or HETATM records in UTF-8 text")
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
-        file = (app.PDBFile if is_pdb else app.PDBxFile)(io.StringIO(text))
+        renamed = UNKNOWN_TO_OPENMM.sub(lambda match: PARENTS[match[0]], text)
+        file = (app.PDBFile if is_pdb else app.PDBxFile)(io.StringIO(renamed))
     if any("duplicate atom" in str(complaint.message) for complaint in complaints):
         raise InputError(
             f"structure: {path} has atoms of the same name in one residue, and OpenMM keeps only "

@@ -4,7 +4,7 @@ import copy
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import openmm
@@ -31,7 +31,7 @@ from fieldflow.flows.vibrations import Vibrations, Whitening
 from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
-from fieldflow.molecule.includes import with_includes
+from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.scope import Model
@@ -44,8 +44,22 @@ CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
 
 def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
-    path = located(Path(name), info)
-    return str(path if path.is_file() else name)
+    if (path := located(Path(name), info)).is_file():
+        return str(_free_of_code(path, info))
+    # OpenMM would look in the working directory, and the run folder would then lack the file.
+    if Path(name).is_file() or ".." in Path(name).parts:
+        raise ValueError(f"there is no file {path}. Paths are relative to the file that names them")
+    return str(name)
+
+
+def _free_of_code(path: Path, info: ValidationInfo) -> Path:
+    if path.is_file() and not (info.context or {}).get("trusted", True):
+        refuse_code(path)
+    return path
+
+
+def _topology(path: Path, info: ValidationInfo) -> Path:
+    return _free_of_code(path, info) if path.suffix.lower() == ".xml" else path
 
 
 Solvent = Annotated[
@@ -78,12 +92,14 @@ class Molecule(Options, System):
     Points are internal coordinates. Users' observables see positions (batch, atoms, 3) in nm.
     """
 
+    stored_numbers: ClassVar = 100
+
     kind: Literal["molecule"] = "molecule"
     structure: File | None = None
     force_field: Annotated[
         tuple[Annotated[str | Path, AfterValidator(_local_or_built_in)], ...], OneOrMore
     ] = ()
-    topology: File | None = None
+    topology: Annotated[File, AfterValidator(_topology)] | None = None
     parameters: Annotated[tuple[File, ...], OneOrMore] = ()
     implicit_solvent: Solvent | None = None
     temperature: Positive

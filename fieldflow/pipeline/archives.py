@@ -1,5 +1,6 @@
 """Files that are either whole or absent, and `.npz` archives, whose members have checksums."""
 
+import errno
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -86,4 +87,7 @@ class Archive(Mapping[str, np.ndarray]):
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 yield archive
         except (OSError, zipfile.BadZipFile, ValueError, EOFError, RuntimeError) as error:
+            # A file that cannot be reached just now, as on a network, must not be given up.
+            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+                raise InputError(f"{self.path}: cannot be read: {error.strerror}") from None
             raise Damaged(f"{self.path} is damaged ({error})") from None

@@ -12,6 +12,7 @@ from fieldflow.pipeline.archives import Archive, Damaged, write_archive
 
 class Checkpoint(NamedTuple):
     progress: float
+    device: str
     snapshots: list[Any]
     """One for each rank."""
 

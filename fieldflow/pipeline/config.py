@@ -28,6 +28,8 @@ from fieldflow.core.options import (
     Real,
     Section,
 )
+from fieldflow.core.ranks import ALONE, Ranks
+from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.flows.storage import load_flow
 from fieldflow.kernels.tuning import choose_kernel
@@ -156,8 +158,9 @@ class Config(Options):
                 raise ValueError(f"scan: at {point}: {cause}") from None
         return self
 
-    def prepare(self) -> None:
-        """Check all that needs the user's code or large files, before anything is written."""
+    def prepare(self, ranks: Ranks = ALONE) -> Setup:
+        """Check all that needs the user's code or the machine, before anything is written."""
+        setup = Setup.of(self.system, self.seed, self.device, self.precision, self.compile, ranks)
         self.system.prepare()
         if self.start is not None:
             self.system.check_start(self.start)
@@ -166,6 +169,11 @@ class Config(Options):
         for method in self.sample.methods:
             if options := getattr(self.sample, method, None):
                 choose_kernel(options.kernel, "", self.system)
+            if isinstance(options, ChainOptions):
+                options.chain_count(setup, self.sample.draws)
+        if self.needs_flow:
+            self.training.require_room(setup)
+        return setup
 
     def input_files(self) -> list[Path]:
         return [*self.system.input_files(), *([self.fit.samples] if self.fit else [])]

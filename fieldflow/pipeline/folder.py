@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -68,8 +69,9 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: Path) -> "RunFolder":
-        if not (path / CONFIG).is_file():
-            raise InputError(f"{path}: is not a run folder, for it has no {CONFIG}")
+        signs = any((path / name).exists() for name in (RECORD, RESULTS, FLOW, LOCK))
+        if not (signs and (path / CONFIG).is_file()):
+            raise InputError(f"{path}: is not a run folder, with a {CONFIG} and a {RECORD}")
         folder = cls(path)
         folder.read(RECORD)
         return folder
@@ -83,7 +85,12 @@ class RunFolder:
                 self._require_empty()  # before the lock leaves its file in a stranger's folder
             lock.acquire()
         except Timeout:
-            raise InputError(f"{self.path}: another process is running in this folder") from None
+            raise InputError(
+                f"{self.path}: another process is running in this folder. If none is, and the "
+                f"file system has no locks, delete {LOCK} there"
+            ) from None
+        except NotImplementedError:
+            raise InputError(f"{self.path}: its file system has no locks. Use another") from None
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from None
         try:
@@ -119,6 +126,15 @@ class RunFolder:
         if not (chunks := list(self.chunks(method))):
             return None
         return (Chains if "acceptance" in chunks[0] else WeightedDraws)(system, chunks)
+
+    def set_aside(self, *patterns: str) -> None:
+        """Move what a resume is about to replace, and cannot make again as it was."""
+        numbered = (self.path / "set-aside" / str(number) for number in itertools.count(1))
+        place = next(path for path in numbered if not path.exists())
+        for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
+            (moved := place / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(moved)
+            print(f"Moved {path} to {moved}", file=sys.stderr)
 
     def metrics(self) -> list[dict[str, Any]]:
         rows = []

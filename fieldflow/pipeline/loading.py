@@ -30,8 +30,10 @@ def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Con
     return config_from(read_mapping(Path(path)), Path(path), overrides)
 
 
-def config_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = ()) -> Config:
-    """The same from a file's content, which is changed on the way."""
+def config_from(
+    content: dict[str, Any], path: Path, overrides: Sequence[str] = (), trusted: bool = True
+) -> Config:
+    """The same from a file's content. Unless `trusted`, a force field with code is refused."""
     system_file, changes = path, [_split(override) for override in overrides]
     within_system = [change for change in changes if change[0][:-1][:1] == ["system"]]
     for change in changes:
@@ -49,7 +51,7 @@ def config_from(content: dict[str, Any], path: Path, overrides: Sequence[str] = 
             if isinstance(values, list) and values:
                 block.setdefault(key, values[0])
     if "system" in content:
-        content["system"] = _system(content, system_file)
+        content["system"] = _system(content, system_file, trusted)
     return validate(Config, content, path)
 
 
@@ -70,13 +72,13 @@ def _assign(content: dict[str, Any], keys: list[str], value: Any) -> None:
     content[keys[-1]] = value
 
 
-def _system(content: dict[str, Any], path: Path) -> System:
+def _system(content: dict[str, Any], path: Path, trusted: bool) -> System:
     block = content["system"]
     kind = block.get("kind") if isinstance(block, dict) else None
     if not isinstance(kind, str) or kind not in KINDS:
         found = "none was given" if kind is None else f"found {kind}"
         raise InputError(f"{path}: system.kind: should be one of {', '.join(KINDS)} ({found})")
-    return validate(resolve_name(KINDS[kind]), content, path, prefix=("system",))
+    return validate(resolve_name(KINDS[kind]), content, path, ("system",), trusted)
 
 
 def _reference(path: Path, system: Any) -> Any:

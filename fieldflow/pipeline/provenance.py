@@ -20,7 +20,7 @@ from fieldflow.core.setup import Setup
 from fieldflow.pipeline.archives import replacing, write_text
 from fieldflow.pipeline.checkpoints import checkpoint_files
 from fieldflow.pipeline.config import Config, Method
-from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RunFolder
+from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.yaml_files import read_mapping
 
@@ -65,7 +65,11 @@ def update_config(folder: RunFolder, config: Config) -> None:
                     f"{key}: is {new}, but the run was made with {old}, and its stored work rests "
                     f"on that. Start a new run, which can reuse this one's {FLOW} as its flow"
                 )
-    _write(folder, now, record)
+    if record:
+        _write(folder, now, record)
+    else:  # release 0.1.0 stored neither inputs nor draws
+        folder.set_aside(RESULTS, "surfaces", "trajectory.*")
+        store_config(folder, config)
 
 
 def begin_attempt(folder: RunFolder, setup: Setup) -> Callable[..., None]:
@@ -99,7 +103,7 @@ def _fixed_keys(folder: RunFolder) -> Iterator[str]:
     scanning = (folder.path / "points").exists()
     if scanning or any(checkpoint_files(folder.path, "effective_potential")):
         yield "effective_potential"
-    if scanning or (folder.path / FLOW).exists():
+    if scanning or any((folder.path / name).exists() for name in (FLOW, "samples")):
         yield "train"
     elif any(folder.path.glob("checkpoints/train*")):
         yield "train.walkers"

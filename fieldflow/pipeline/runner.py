@@ -10,7 +10,6 @@ from typing import Any
 import fieldflow
 from fieldflow.core.errors import Stopped
 from fieldflow.core.ranks import Ranks, launched_ranks
-from fieldflow.core.setup import Setup
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, RunFolder
 from fieldflow.pipeline.loading import load_config
@@ -54,7 +53,7 @@ def _carry_out(
         with _attempt(folder, config, ranks, speaks, new) as supervisor:
             results = _scan(supervisor) if config.scan else Stages(supervisor).run()
         if config.scan and ranks.leads:
-            fieldflow.write_report(folder.path)  # for its plots
+            fieldflow.write_report(folder.path, trusted=True)  # for its plots
     except Stopped as stop:
         raise Stopped(f"{stop}. Continue with: fieldflow resume {folder.path}") from None
     if speaks:
@@ -66,11 +65,12 @@ def _scan(whole: Supervisor) -> ScanResults:
     ranks, speaks = whole.setup.ranks, whole.shows_progress
     done: list[tuple[dict[str, Any], Results]] = []
     results = ScanResults(whole.folder.path, done)
-    for point in points_of(whole.config, whole.folder.path):
+    scan = load_config(whole.folder.path / CONFIG)  # from the copies, which cannot change meanwhile
+    for point in points_of(scan, whole.folder.path):
         if speaks:
             print_point(point.folder.path.name, point.values)
         begun = ranks.lead(point.prepare)
-        config = point.config(whole.config, begun)
+        config = point.config(scan, begun)
         with _attempt(point.folder, config, ranks, speaks, new=not begun) as supervisor:
             done.append((point.values, Stages(supervisor).run()))
         ranks.lead(results.write_table)
@@ -83,10 +83,7 @@ def _attempt(
     folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool
 ) -> Iterator[Supervisor]:
     """Hold the folder, and record there how the work ended."""
-    setup = Setup.of(
-        config.system, config.seed, config.device, config.precision, config.compile, ranks
-    )
-    config.prepare()
+    setup = config.prepare(ranks)
     with listening() as listener, ExitStack() as stack:
         ranks.lead(lambda: stack.enter_context(folder.locked(new)))
         ranks.lead(lambda: (store_config if new else update_config)(folder, config))

@@ -49,11 +49,7 @@ class Stages:
             self.flow = self._trained_flow()
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
-        if self.lead(self._needs_annealing):
-            self._sample(
-                "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
-            )
-        while more := next_draws(self._results(), self.config.sample):
+        while more := self.lead(self._more_draws):
             self._sample(*more)
         results = self._results()
         results = replace(results, notes=[*results.notes, *self.config.system.caveats()])
@@ -67,6 +63,11 @@ class Stages:
                 )
         self.lead(lambda: self._write(results))
         return results
+
+    def _more_draws(self) -> tuple[str, int] | None:
+        if "annealed" not in self.methods and self._needs_annealing():
+            return "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
+        return next_draws(self._results(), self.config.sample)
 
     def _needs_annealing(self) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""
@@ -119,7 +120,10 @@ class Stages:
     def _sample(self, method: str, draws: int) -> None:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
-        draws = max(draws, stored.get("goal", 0))
+        if self.config.sample.errors:  # an extension that was under way comes first
+            draws = max(draws, min(stored.get("goal", 0), self.config.sample.max_draws))
+        if checkpoint and checkpoint.progress < 1:  # its latest draws are not yet in a chunk
+            draws = max(draws, stored["count"] + 1)
         if stored.get("count", 0) < draws:
             self.supervisor.stop_if_asked()
             sampler = self._sampler(method, draws, stored.get("chains"))

@@ -13,21 +13,28 @@ from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, load_record
 from fieldflow.pipeline.config import Config, Method
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
-from fieldflow.pipeline.loading import load_config
+from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.results import MethodResult, Results
 from fieldflow.pipeline.scan import ScanResults, points_of
+from fieldflow.pipeline.yaml_files import read_mapping
 
 
-def load_run(folder: str | PathLike[str]) -> "StoredRun":
-    """Open a run folder. Nothing in it is changed, and draws are read as they are needed."""
+def load_run(folder: str | PathLike[str], trusted: bool = False) -> "StoredRun":
+    """Open a run folder. Nothing in it is changed, and draws are read as they are needed.
+
+    No code in it is executed, unless it is `trusted` and has OpenMM files that hold Python.
+    """
     stored = RunFolder.existing(Path(folder).absolute())
-    return StoredRun(stored, load_config(stored.path / CONFIG))
+    return StoredRun(
+        stored, config_from(read_mapping(path := stored.path / CONFIG), path, (), trusted), trusted
+    )
 
 
 @dataclass(frozen=True)
 class StoredRun:
     folder: RunFolder
     config: Config
+    trusted: bool
 
     @property
     def system(self) -> System:
@@ -76,5 +83,7 @@ class StoredRun:
     def scan(self) -> ScanResults:
         """For a scan, the results of the points that have begun."""
         begun = (point for point in points_of(self.config, self.folder.path) if point.begun)
-        points = [(point.values, load_run(point.folder.path).results) for point in begun]
+        points = [
+            (point.values, load_run(point.folder.path, self.trusted).results) for point in begun
+        ]
         return ScanResults(self.folder.path, points)

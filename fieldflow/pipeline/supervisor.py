@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from time import monotonic
 
-from fieldflow.core.errors import Stopped
+from fieldflow.core.errors import InputError, Stopped
 from fieldflow.core.job import Job
 from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
@@ -18,7 +18,7 @@ from fieldflow.pipeline.checkpoints import (
     write_checkpoint,
 )
 from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.folder import RunFolder
+from fieldflow.pipeline.folder import RESULTS, RunFolder
 from fieldflow.pipeline.signals import Listener
 
 SECONDS_BETWEEN_ROWS, GROWTH_BETWEEN_ROWS = 0.5, 1.005
@@ -41,6 +41,11 @@ class Supervisor:
 
     def restore(self, job: Job, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
+            if job.fixes_device and checkpoint.device != self.setup.device.type:
+                raise InputError(
+                    f"device: {job.name} began on {checkpoint.device}, with a kernel tuned for "
+                    f"it. Resume with --set device={checkpoint.device}, or leave that method out"
+                )
             restore(job, checkpoint.snapshots, job.ranks, self.setup.device)
             job.start_clock()
 
@@ -87,13 +92,16 @@ class Supervisor:
     def _save(self, job: Job) -> None:
         started = monotonic()
         job.prepare_to_save()
-        checkpoint = Checkpoint(job.progress, job.ranks.gather(snapshot(job)))
+        checkpoint = Checkpoint(
+            job.progress, self.setup.device.type, job.ranks.gather(snapshot(job))
+        )
         job.ranks.lead(lambda: write_checkpoint(self.folder.path, job.name, checkpoint))
         self.last_saved = monotonic()
         self.saving_seconds += self.last_saved - started
 
     def _rewind(self, stage: str) -> Checkpoint | None:
         chunks, found = self.folder.chunks(stage), None
+        had_work = (self.folder.path / RESULTS).exists()
         for path in checkpoint_files(self.folder.path, stage):
             try:
                 checkpoint = read_checkpoint(path)
@@ -102,7 +110,11 @@ class Supervisor:
                 break
             except Damaged as damage:
                 print(f"{damage}, so {stage} goes back before {path.name}", file=sys.stderr)
-                path.unlink()  # or it would become the next checkpoint's backup
+                had_work = True
+                # Left in place, it would become the next checkpoint's backup.
+                self.folder.set_aside(f"checkpoints/{path.name}")
+        if had_work and not found:
+            self.folder.set_aside(f"samples/{stage}")
         chunks.keep_first(found.recorder.get("written", 0) if found else 0)
         self.folder.rewind_log(stage, found.snapshots[0]["seconds"] if found else -1)
         return found

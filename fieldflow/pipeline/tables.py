@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fieldflow.core.estimate import Estimate
-from fieldflow.core.runtime import resolve_device
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.scan import ScanResults, label
@@ -17,15 +16,15 @@ COLUMNS_PER_TABLE = 5
 
 
 def print_understood(config: Config) -> None:
-    config.prepare()
-    precision = config.system.default_precision if config.precision == "auto" else config.precision
+    setup = config.prepare()
+    precision = str(setup.dtype).removeprefix("torch.")
     limits = config.training.model_dump(include={"steps", "seconds"}, exclude_none=True)
     budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items())
     training = budget or "until the flow stops improving"
     training += f", starting from {config.flow}" if config.flow else ""
     goals = "".join(f", then until {n} is within {e:g}" for n, e in config.sample.errors.items())
     rows = config.system.describe() | {
-        "device": f"{resolve_device(config.device)}, {precision}, seed {config.seed}",
+        "device": f"{setup.device}, {precision}, seed {config.seed}",
         "training": training if config.needs_flow else "none",
         "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
         "estimates": ", ".join(config.quantities),

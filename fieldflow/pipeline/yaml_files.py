@@ -43,13 +43,15 @@ def parse(text: bytes | str, source: str) -> Any:
         raise InputError(f"{source}: is not YAML text in UTF-8 or UTF-16: {cause}") from None
 
 
-def validate(model: type[Model], content: Any, path: Path, prefix: tuple[str, ...] = ()) -> Model:
+def validate(
+    model: type[Model], content: Any, path: Path, prefix: tuple[str, ...] = (), trusted: bool = True
+) -> Model:
     """Validate the part of a file's content that lies under the keys `prefix`."""
     part = content
     for key in prefix:
         part = part[key]
     try:
-        return model.model_validate(part, context={"folder": path.parent})
+        return model.model_validate(part, context={"folder": path.parent, "trusted": trusted})
     except ValidationError as error:
         lines = []
         for problem in error.errors():

@@ -18,9 +18,9 @@ from fieldflow.report.scan import scan_picture
 PICTURES = {"phi4": lattice.pictures, "phi4_chain": lattice.pictures, "molecule": molecule.pictures}
 
 
-def write_report(folder: str | PathLike[str]) -> Path:
+def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
     """Write report.html in a run folder, and return its path."""
-    run = load_run(folder)
+    run = load_run(folder, trusted)
     templates = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )

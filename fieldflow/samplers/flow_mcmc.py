@@ -38,6 +38,14 @@ class FlowMcmcOptions(ChainOptions):
     flow_steps: Repeats = 10
     local_steps: NonNegative = 1
 
+    @property
+    def fresh_draws(self) -> int:
+        """For each move."""
+        return 1 if self.move == "imh" else self.candidates - 1
+
+    def points_per_chain(self) -> tuple[int, int]:
+        return 0, 20 + 3 * self.flow_steps * self.fresh_draws
+
 
 class Sweep(NamedTuple):
     """What one sweep saw. Per-move fields are in the order (move, chain)."""
@@ -115,13 +123,14 @@ class FlowMcmc(ChainSampler):
     name = "flow_mcmc"
     saved = (*ChainSampler.saved, "kernel", "state")
     sharded = ("state",)
+    fixes_device = True
 
     def __init__(
         self, setup: Setup, request: Request, flow: Flow, options: FlowMcmcOptions
     ) -> None:
         super().__init__(setup, request, options)
         log_prob = setup.system.log_prob
-        fresh = 1 if options.move == "imh" else options.candidates - 1
+        fresh = options.fresh_draws
         speedups = setup.speedups(flow, request.draws * fresh)
         proposals = Proposals(log_prob, flow, speedups)
         points, local = self.local_moves(options)

@@ -47,6 +47,8 @@ def local_mcmc(
 
 class LocalMcmc(KernelSampler):
     name = "local_mcmc"
+    saved = (*KernelSampler.saved, "preconditioner")
+    fixes_device = True
 
     def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
         super().__init__(setup, request, options)

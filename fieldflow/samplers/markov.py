@@ -18,7 +18,7 @@ from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
 from fieldflow.kernels.kernel import Kernel, State
 from fieldflow.kernels.tuning import choose_kernel, make_kernel
-from fieldflow.kernels.walkers import LocalMoves, settle_walkers
+from fieldflow.kernels.walkers import LocalMoves, settle_share
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
 
@@ -37,12 +37,27 @@ class ChainOptions(Section):
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
 
+    def chain_count(self, setup: Setup, draws: int) -> int:
+        """By default, as many as leave each over a thousand long, for the checks."""
+        most = 256 if setup.device.type == "cpu" else 4096
+        usual = min(most, max(16, 2 ** int(math.log2(max(1, draws // 1000)))))
+        chains = setup.ranks.rounded(self.chains or usual)
+        setup.require_room("chains", *(chains * count for count in self.points_per_chain()))
+        return chains
+
+    def points_per_chain(self) -> tuple[int, int]:
+        """Those with gradients through the flow, and those held as they are."""
+        return 0, 20
+
     def kernel_for(self, system: System, usual: str) -> str:
         return choose_kernel(self.kernel, "hmc" if self.leapfrog_steps else usual, system)
 
 
 class LatentOptions(ChainOptions):
     kernel: LatentKernelName = "auto"
+
+    def points_per_chain(self) -> tuple[int, int]:
+        return 1, 20
 
 
 class ChainSampler(Sampler[Chains]):
@@ -53,7 +68,7 @@ class ChainSampler(Sampler[Chains]):
 
     def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
         super().__init__(setup)
-        chains = setup.ranks.rounded(options.chains or _usual_chains(request.draws, setup.device))
+        chains = options.chain_count(setup, request.draws)
         self.recorder = Recorder(setup, request, chains, as_chains=True)
         # A chain that passes the checks relaxes in a twentieth of its length.
         self.warmed, self.warmup = 0, max(MIN_WARMUP, self.recorder.rows_left // 5)
@@ -64,11 +79,9 @@ class ChainSampler(Sampler[Chains]):
 
     def settled(self) -> tuple[Tensor, LocalMoves]:
         """This rank's share of the starting points, and tuned local moves."""
-        system, generator = self.setup.system, self.setup.shared_stream(self.name)
-        points, moves = settle_walkers(
-            system, system.log_prob, self.recorder.width, self.setup.dtype, generator
-        )
-        return self.ranks.share(points), moves
+        setup, chains = self.setup, self.recorder.width
+        points, moves = settle_share(setup, setup.system.log_prob, chains, self.generator)
+        return points[: chains // self.ranks.size], moves
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
         """The same with the kernel that was asked for."""
@@ -89,7 +102,7 @@ class ChainSampler(Sampler[Chains]):
 class KernelSampler(ChainSampler):
     """Runs one local kernel, which is tuned in the warm-up and then frozen."""
 
-    saved = (*ChainSampler.saved, "kernel", "state")
+    saved: ClassVar[tuple[str, ...]] = (*ChainSampler.saved, "kernel", "state")
     sharded = ("state",)
     kernel: Kernel
     state: State
@@ -113,9 +126,3 @@ class KernelSampler(ChainSampler):
             steps.append((self.state.position, self.state.log_prob, acceptance.float()))
         position, log_prob, acceptance = map(torch.cat, zip(*steps, strict=True))
         self.record(State(position, log_prob), acceptance)
-
-
-def _usual_chains(draws: int, device: torch.device) -> int:
-    """As many as leave each over a thousand long, for the checks."""
-    most = 256 if device.type == "cpu" else 4096
-    return min(most, max(16, 2 ** int(math.log2(max(1, draws // 1000)))))

@@ -12,7 +12,6 @@ from fieldflow.core.options import Draws, NonNegative, Positive, validated
 from fieldflow.core.system import System
 from fieldflow.core.target import value_and_gradient
 from fieldflow.flows.foreign import AnyFlow
-from fieldflow.kernels.walkers import settle_walkers
 from fieldflow.samplers.flow_mcmc import flow_mcmc
 from fieldflow.samplers.sampler import setup_for
 
@@ -45,8 +44,17 @@ def mixing_bound(
     if not system.differentiable:
         raise InputError("the mixing bound needs a log density with a gradient")
     setup, flow = setup_for(system, flow, seed, False)
-    generator = setup.shared_stream("mixing_bound")
-    points, _ = settle_walkers(system, system.log_prob, 4 * PROBES, setup.dtype, generator)
+    typical = flow_mcmc(
+        system,
+        flow,
+        draws=4 * PROBES,
+        chains=PROBES,
+        flow_steps=4,
+        seed=seed,
+        keep_configurations=True,
+    ).configurations
+    assert typical is not None
+    points = system.points(typical.transpose(0, 1).flatten(0, 1)).to(setup.device)
     centre = points.mean(0)
     radius = radius or (points - centre).norm(dim=1).quantile(MASS_IN_BALL).item()
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.runtime import require_memory
 from fieldflow.core.setup import Setup
 from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, SERIES, Chunk
 from fieldflow.estimation.observables import Observable, evaluate
@@ -87,6 +88,9 @@ class Recorder:
         for key, values in batch.items():
             self.pending[key].append(values)
             self.bytes += values.nbytes * self.ranks.size
+        if self.count == 0 and type(self.request.chunks) is list:  # and not files
+            size, what = self.bytes * self.rows_left / rows, f"draws: {self.goal:,} of them"
+            require_memory(size, torch.device("cpu"), what, "Take fewer, or use a run folder")
         self.count += rows * self.width
 
     def collect(self) -> None:

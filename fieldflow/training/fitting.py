@@ -1,6 +1,7 @@
 """Fitting a flow to existing samples by maximum likelihood."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.core.options import Count, Device, NonNegative, Positive, Precision, validated
+from fieldflow.core.ranks import ALONE
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.flows.foreign import AnyFlow, as_flow
@@ -57,9 +59,12 @@ class Fitting(Job):
         self, setup: Setup, data: Tensor, start: Flow | None, steps: int, learning_rate: float
     ) -> None:
         super().__init__(setup.ranks)
+        setup = replace(setup, ranks=ALONE)
         system, self.generator = setup.system, setup.shared_stream(self.name)
         points = usable_points(system, data).to(setup.device, setup.dtype)
         self.flow, _, moves = first_flow(setup, system.log_prob, 64, start, self.generator)
+        if not any(weight.requires_grad for weight in self.flow.parameters()):
+            raise InputError("fit: the flow has no weights to fit")
         # A few exact steps widen coordinates that dynamics held fixed, such as constrained bonds.
         parts = [moves.move(part, RELAXING_STEPS, self.generator)[0] for part in points.split(1024)]
         self.points, self.held_out = torch.cat(parts).tensor_split([9 * len(points) // 10])

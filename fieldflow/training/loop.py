@@ -38,6 +38,11 @@ class TrainOptions(Section):
     walkers: BatchSize | None = None
     learning_rate: Positive = 0.02
 
+    def require_room(self, setup: Setup) -> None:
+        """A step takes the draws through the flow and back, and the walkers back."""
+        walkers = self.walkers or setup.system.training_style.walkers
+        setup.require_room("train.walkers", 3 * walkers * (self.steps != 0), 20 * walkers)
+
 
 @validated
 def train(
@@ -76,6 +81,7 @@ def trained(
     name: str = "train",
 ) -> "Training":
     """The finished training, after that of any smaller system from which it is better to start."""
+    options.require_room(setup)
     earlier = None
     if start is None and options.steps != 0 and (smaller := setup.system.smaller()):
         budget = {
@@ -104,20 +110,22 @@ class Training(Job):
         self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
         self.target = CountedTarget(system.log_prob, style.setup_evaluations)
         count = max(options.walkers or style.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
+        count, own = ranks.rounded(count), setup.own_stream(name)
         flow, points, moves = first_flow(
             setup,
             self.target,
-            ranks.rounded(count),
+            count,
             start,
-            setup.shared_stream("train"),
+            own,
             as_it_is=options.steps == 0,
         )
         if not any(weight.requires_grad for weight in flow.parameters()):
             self.schedule = Schedule(steps=0, seconds=None)
-        passes = (options.steps or 0) * PASSES_PER_STEP * len(points)
+        passes = (options.steps or 0) * PASSES_PER_STEP * count
         speedups = setup.speedups(flow, passes, options.seconds or 0.0)
-        own = setup.own_stream("train")
-        self.trainer = Trainer(system, flow, points, moves, own, speedups, ranks)
+        self.trainer = Trainer(
+            system, flow, points, moves, own, speedups, ranks, count // ranks.size
+        )
         self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
         self._note = ""
 
@@ -127,7 +135,7 @@ class Training(Job):
 
     @property
     def evaluations(self) -> int:
-        return self.target.evaluations + self.trainer.evaluations
+        return self.ranks.size * self.target.evaluations + self.trainer.evaluations
 
     @property
     def note(self) -> str:
@@ -154,12 +162,12 @@ class Training(Job):
     def result(self) -> Flow:
         """The flow with its record. Call this once: it draws from the flow."""
         trainer, flow = self.trainer, self.trainer.flow
-        fresh = Proposals(self.target, flow).batches(ESS_DRAWS, trainer.generator)
+        fresh = Proposals(self.target.target, flow).batches(ESS_DRAWS, trainer.generator)
         weights = Weights.of(batch.log_weight.cpu().numpy() for batch in fresh)
         flow.record = TrainingRecord(
             ess=weights.effective / ESS_DRAWS,
             train_seconds=self.seconds,
-            target_evaluations=self.evaluations,
+            target_evaluations=self.evaluations + ESS_DRAWS,
             steps=trainer.steps,
             skipped_steps=int(trainer.optimizer.skipped),
             stopped_by=self.schedule.progress(trainer.steps, self.seconds)[1],

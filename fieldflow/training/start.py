@@ -9,9 +9,9 @@ from fieldflow.core.flow import Flow
 from fieldflow.core.runtime import stream_seed
 from fieldflow.core.setup import Setup
 from fieldflow.core.target import Target
-from fieldflow.kernels.walkers import LocalMoves, settle_walkers
+from fieldflow.kernels.walkers import LocalMoves, settle_share
 
-SCALING_POINTS = 2048
+SCALING_POINTS, MOST_NUMBERS = 2048, 2**24
 
 
 def first_flow(
@@ -24,7 +24,7 @@ def first_flow(
 ) -> tuple[Flow, Tensor, LocalMoves]:
     """A new flow or one that goes on from `start`, with settled walkers and their tuned moves."""
     system = setup.system
-    points, moves = settle_walkers(system, target, walkers, setup.dtype, generator)
+    points, moves = settle_share(setup, target, walkers, generator)
     start = start or system.own_flow
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
@@ -36,7 +36,6 @@ def first_flow(
             system.check_start(start)
             flow = system.flow_from(start, _trace(points, moves, generator))
     flow.verified = True
-    # Ranks on unlike hardware may round differently, and their weights must be equal.
     flow.load_state_dict(setup.ranks.lead(flow.cpu().state_dict))
     return flow.to(points), points, moves
 
@@ -44,6 +43,6 @@ def first_flow(
 def _trace(points: Tensor, moves: LocalMoves, generator: torch.Generator) -> Tensor:
     """The walkers over a few more moves: enough points to set the flow's scales."""
     trace = [points]
-    while len(trace) * len(points) < SCALING_POINTS:
+    while len(trace) * len(points) < min(SCALING_POINTS, MOST_NUMBERS / points.shape[1]):
         trace.append(moves.move(trace[-1], 1, generator)[0])
     return torch.cat(trace)

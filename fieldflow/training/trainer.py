@@ -38,14 +38,16 @@ class Trainer:
         generator: torch.Generator,
         speedups: Speedups = EAGER,
         ranks: Ranks = ALONE,
+        count: int | None = None,
     ) -> None:
+        """It keeps the first `count` walkers. All of them show which states are metastable."""
         self.flow, self.moves, self.generator, self.ranks = flow, moves, generator, ranks
         self.rare_states = RareStates(system, walkers)
-        self.walkers = ranks.share(walkers)
+        self.walkers = walkers[:count]
         self.walker_log_prob = system.log_prob(self.walkers)
         self.optimizer = GuardedAdam(flow)
         self.differentiable = system.differentiable
-        self.steps, self.evaluations = 0, len(walkers)
+        self.steps, self.evaluations = 0, ranks.size * len(self.walkers)
 
         self.target = compiled(system.log_prob, speedups.compiling)
         compiles_flow = speedups.compiling and system.training_style.compiles_flow

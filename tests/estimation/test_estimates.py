@@ -172,6 +172,17 @@ def test_a_rare_state_has_its_own_coverage_check(rng):
     samples = draws_of(x, np.where(x < 0, -30.0, 0.0), np.resize([0.0, -15.0], 64))
     assert "within the state minus" in samples.estimate("delta_f.minus").reason
     assert samples.estimate("x").reason is None
+    profile = samples.surface("x", bins=4, limits=(-2, 2))
+    assert np.isnan(profile.value).tolist() == [True, True, False, False]
+
+
+def test_thinning_does_not_hide_a_fault(rng):
+    samples = weighted(rng)
+    (chunk,) = samples.chunks
+    chunk["log_weight"][0, 1] = 30
+    chunk["kept"] = np.arange(20_000)[None] % 2 == 0
+    chunk["configurations"] = chunk["series/x"][:, ::2, None]
+    assert "effective draws" in samples.measure(y=lambda x: x[:, 0]).estimate("y").reason
 
 
 def test_a_nan_weight_is_not_dropped(rng):

@@ -76,6 +76,19 @@ def test_bounds_and_a_periodic_coordinate_whose_mode_is_on_the_seam(sampler):
         assert_agrees(samples.estimate(name), exact, within=0.02)
 
 
+def test_a_narrow_mode_on_a_seam_is_found_on_both_sides():
+    def log_prob(x):
+        narrow = 400 * (x[:, 0].cos() - 1) - 200 * (x[:, 1:] - 2).square().sum(1) + 25
+        return torch.logaddexp(narrow, -x[:, 1:].square().sum(1) / 2)
+
+    bounds = [(0, 2 * math.pi), *[(None, None)] * 7]
+    system = ff.Density(
+        log_prob=log_prob, dim=8, bounds=bounds, periodic=[0], starting_points=[0] + [2] * 7
+    )
+    narrow = system.survey.modes.peaks[system.survey.modes.peaks[:, 1] > 1, 0]
+    assert sorted(narrow.div(math.pi).round().tolist()) == [-1, 1]
+
+
 def test_a_numpy_function_works_with_no_gradient():
     system = ff.Density(log_prob=lambda x: -np.abs(x - 50).sum(axis=1) / 3, dim=3)
     flow = ff.train(system, steps=200)
@@ -118,6 +131,7 @@ def test_the_latent_space_of_a_generator():
         ("-(x**2).sum(1, keepdim=True)", "one real number for each point"),
         ("-(x[0]**2 + x[1]**2)", "one real number for each point"),
         ("-((x - x.mean(0))**2).sum(1)", "depends on the others"),
+        ("-5000 - (x**2).sum(1) - 0.5 * (x**2).sum()", "depends on the others"),
         ("undefined(x)", r"NameError at .*model.py, line 3"),
         ("numpy.sum(numpy.exp(x), axes=1)", r"TypeError at .*model.py, line 3.*axes"),
         ("x[:, 0].log() - (x**2).sum(1)", r"gave nan at \[.*give bounds"),

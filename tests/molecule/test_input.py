@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 import sys
 
@@ -191,3 +192,16 @@ def test_a_residue_name_sets_its_protonation(residue, charge, tmp_path):
 def test_a_force_field_with_patches():
     molecule = load(SHARED / "ala3_charmm.pdb", force_field=["charmm36.xml"])
     assert molecule.describe()["isomers"] == "kept as given: omega_1 trans, omega_2 trans"
+
+
+def test_a_variant_that_openmm_gives_no_bonds(tmp_path):
+    (tmp_path / "cym.pdb").write_text(renamed("CYM", {"SG": (0.7, 1.66)}))
+    assert "charge -1:" in load(tmp_path / "cym.pdb", **A14).describe()["system"]
+
+
+def test_other_hydrogen_names_and_another_atom_order(tmp_path):
+    lines = [re.sub(r" (HB)([123]) ALA", r"\2\1  ALA", line) for line in atom_lines()]
+    assert lines != atom_lines()
+    (tmp_path / "old.pdb").write_text("\n".join(sorted(lines, key=lambda x: (x[22:26], x[12:16]))))
+    energies = {load(path, **A14).describe()["energy"] for path in (OWN, tmp_path / "old.pdb")}
+    assert len(energies) == 1

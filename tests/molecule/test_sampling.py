@@ -1,76 +1,30 @@
 """Whole runs on molecules, against quadrature and against dynamics."""
 
-import itertools
 import json
 
+import exact_cases
 import mdtraj
 import numpy as np
-import openmm
 import pytest
 import torch
+from exact_cases import KT, torsion_integral
 from helpers import ROOT, assert_agrees, catalogue, random_flow, reference, seeded
-from openmm import app
-from scipy.integrate import quad
 
 import fieldflow as ff
 
-KT = 0.00831446261815324 * 300
-BOND, ANGLE = (0.15, 2e5), (1.95, 400.0)  # rest value and stiffness
-TORSION_TERMS = [(3, 0.0, 6.0), (1, 0.8, 9.0)]  # n, phase, k
-STATES = {"low": (120, 240), "middle": (240, 360), "high": (0, 120)}
-
-
-def torsion_weight(theta):
-    return np.exp(-sum(k * (1 + np.cos(n * theta - phase)) for n, phase, k in TORSION_TERMS) / KT)
-
-
-def torsion_integral(low, high):
-    return quad(torsion_weight, np.radians(low), np.radians(high), epsabs=0)[0]
+BEADS = exact_cases.four_beads()
 
 
 @pytest.fixture(scope="module")
 def four_beads(device):
-    """With no nonbonded terms, its partition function is a product of simple integrals."""
-    system, topology = openmm.System(), app.Topology()
-    residue = topology.addResidue("UNL", topology.addChain())
-    atoms = [topology.addAtom(f"C{i}", app.element.carbon, residue) for i in range(4)]
-    forces = openmm.HarmonicBondForce(), openmm.HarmonicAngleForce(), openmm.PeriodicTorsionForce()
-    for first, second in itertools.pairwise(atoms):
-        topology.addBond(first, second)
-        forces[0].addBond(first.index, second.index, *BOND)
-    for first in range(2):
-        forces[1].addAngle(first, first + 1, first + 2, *ANGLE)
-    for term in TORSION_TERMS:
-        forces[2].addTorsion(0, 1, 2, 3, *term)
-    for _ in atoms:
-        system.addParticle(12.0)
-    for force in forces:
-        system.addForce(force)
-    molecule = ff.Molecule.from_openmm(
-        system,
-        topology,
-        [[0, 0.14, 0], [0.05, 0, 0], [0.2, 0, 0], [0.25, -0.14, 0.01]],
-        temperature=300,
-        variables={"bond": {"distance": ["index 0", "index 1"]}},
-        states={name: {"torsion_2_3": interval} for name, interval in STATES.items()},
-    )
-    return molecule, ff.train(molecule, steps=300, device=device)
+    return BEADS.system, ff.train(BEADS.system, steps=300, device=device)
 
 
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc])
 def test_four_beads_against_quadrature(sampler, four_beads):
-    def harmonic(rest, k, factor, end):
-        weight = lambda q: factor(q) * np.exp(-k * (q - rest) ** 2 / (2 * KT))  # noqa: E731
-        return quad(weight, 0, end, points=[rest], epsabs=0)[0]
-
-    samples = sampler(*four_beads, draws=64_000, seed=1)
-    bond, angle = harmonic(*BOND, np.square, 0.3), harmonic(*ANGLE, np.sin, np.pi)
-    log_z = np.log(8 * np.pi**2 * bond**3 * angle**2 * torsion_integral(0, 360))
-    assert_agrees(samples.estimate("log_z"), log_z, within=0.01)
-    assert_agrees(
-        samples.estimate("bond"), harmonic(*BOND, lambda r: r**3, 0.3) / bond, within=1e-4
-    )
-    delta_f = np.log(torsion_integral(*STATES["low"]) / torsion_integral(*STATES["middle"]))
+    samples, delta_f = sampler(*four_beads, draws=64_000, seed=1), BEADS.delta_f
+    assert_agrees(samples.estimate("log_z"), BEADS.log_z, within=0.01)
+    assert_agrees(samples.estimate("bond"), BEADS.means["bond"], within=1e-4)
     assert_agrees(samples.estimate("delta_f.middle"), delta_f, within=0.1)
     assert_agrees(samples.estimate("delta_f_kcal_mol.middle"), delta_f * KT / 4.184, within=0.06)
 

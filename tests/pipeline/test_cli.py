@@ -78,6 +78,14 @@ def test_bad_input_exits_with_2_and_writes_nothing(fieldflow, command, change):
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize("change", ["train.walkers=65536", "sample.neutra_mcmc.chains=65536"])
+def test_what_cannot_fit_in_memory_is_refused_before_it_is_tried(fieldflow, change):
+    outcome = fieldflow("run", "free.yaml", "--set", "system.shape=[512, 512]", "--set", change)
+    assert outcome.exit_code == 2
+    assert "would need about" in outcome.stderr
+    assert not Path("runs").exists()
+
+
 def test_check_as_a_module(fieldflow):
     command = [sys.executable, "-m", "fieldflow", "check", "free.yaml"]
     assert "J = 1, A = 2.5, B = 0" in subprocess.check_output(command, text=True)

@@ -62,6 +62,8 @@ def test_the_slurm_job_requeues_itself_until_the_run_ends(tmp_path):
     job += ["--set=train={steps: 20}", "--set=sample.methods=neural_is", "--set=estimates=log_z"]
     subprocess.run([*job, "--set=wall_seconds=1e-3"], env=environment, check=True)
     assert (tmp_path / "requeued").read_text() == "requeue 7\n"
-    subprocess.run([*job, "--set=wall_seconds=null"], env=environment, check=True)
+    config = out / "config.yaml"
+    config.write_text(config.read_text().replace("wall_seconds: 0.001", "wall_seconds: 1000"))
+    subprocess.run([*job, "--set=wall_seconds=1e-3"], env=environment, check=True)
     assert (tmp_path / "requeued").read_text() == "requeue 7\n"
     assert json.loads((out / "results.json").read_text())["flow"]["steps"] == 20

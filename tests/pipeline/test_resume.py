@@ -127,9 +127,8 @@ def test_damage_is_found_and_made_good(files, how, finished, capsys):
     before = numbers(finished)
     for file in files:
         data = bytearray((finished / file).read_bytes())
-        data[len(data) // 2] ^= 1
-        torn = how == "torn" or file.startswith("flow")
-        (finished / file).write_bytes(data[: len(data) // 2] if torn else data)
+        data[-300 if file.startswith("flow") else len(data) // 2] ^= 1
+        (finished / file).write_bytes(data[: len(data) // 2] if how == "torn" else data)
     ff.resume(finished, quiet=True)
     assert "is damaged" in capsys.readouterr().err
     assert numbers(finished) == before
@@ -163,6 +162,24 @@ def test_a_finished_run_extends_to_more_draws_and_methods(finished):
         assert_agrees(method.estimates["magnetization"], EXACT["magnetization"], within=0.005)
 
 
+def test_a_stopped_run_can_be_cut_short(config):
+    with pytest.raises(ff.Stopped):
+        changes = ["train.steps=0", "sample={draws: 1e8, methods: neural_is}", "wall_seconds=1e-3"]
+        ff.run(config, out := config.with_name("run"), changes, quiet=True)
+    results = ff.resume(out, ["sample.draws=20000", "wall_seconds=null"], quiet=True)
+    assert results.methods["neural_is"].draws == 20_000
+
+
+def test_draws_that_have_no_checkpoint_are_set_aside_and_a_strangers_folder_is_refused(finished):
+    chunk = (finished / "samples/neural_is/000000.npz").read_bytes()
+    shutil.rmtree(finished / "checkpoints")
+    ff.resume(finished, quiet=True)
+    assert (finished / "set-aside/1/samples/neural_is/000000.npz").read_bytes() == chunk
+    shutil.copy(finished / "config.yaml", finished.parent)
+    with pytest.raises(ff.InputError, match="not a run folder"):
+        ff.resume(finished.parent)
+
+
 def test_changed_physics_is_refused(finished):
     text = (finished / "config.yaml").read_text()
     changes = ("system.m2=2", "seed=1", "precision=float64", "sample.flow_mcmc.move=isir")
@@ -191,8 +208,11 @@ def test_a_molecule_run_holds_its_inputs_with_their_includes(tmp_path):
     with pytest.raises(ff.Stopped):
         ff.resume(out := out.rename(tmp_path / "moved"), quiet=True)
     assert str(tmp_path) not in (out / "config.yaml").read_text()
-    with (out / "inputs/fields/inner.xml").open("a") as file:
-        file.write("\n")
+    inner = out / "inputs/fields/inner.xml"
+    inner.write_text(inner.read_text().replace("<Include", "<Script>1 / 0</Script><Include"))
+    with pytest.raises(ff.InputError, match="may hold Python code"):
+        ff.load_run(out)
+    inner.write_text(inner.read_text().replace("1 / 0", "pass"))
     with pytest.raises(ff.InputError, match=r"inner\.xml: has changed"):
         ff.resume(out)
 

@@ -1,0 +1,31 @@
+"""Quick versions of scripts/calibrate.py and scripts/hard_cases.py."""
+
+import math
+
+import exact_cases
+import hard_cases
+import numpy as np
+import pytest
+
+import fieldflow as ff
+
+
+@pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
+def test_errors_match_the_scatter_over_seeds(sampler, device):
+    case, seeds = exact_cases.free_field(), 40
+    flow = ff.train(case.system, steps=20, device=device)
+    options = {"chains": 64, "flow_steps": 50} if sampler is ff.flow_mcmc else {}
+    runs = (sampler(case.system, flow, draws=6400, seed=seed, **options) for seed in range(seeds))
+    deviations = np.array([list(case.deviations(samples).values()) for samples in runs])
+    assert np.abs(deviations.mean(0)).max() < 4 / math.sqrt(seeds)
+    assert deviations.std(0) == pytest.approx(1, abs=4 / math.sqrt(2 * seeds))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [hard_cases.a_lost_mode, hard_cases.walkers_in_one_well, hard_cases.heavy_tailed_weights],
+)
+def test_a_hard_case_publishes_no_wrong_number(make):
+    sizes = np.abs(hard_cases.deviations(make, seed=0))
+    assert sizes.shape == (4, 4)
+    assert not (sizes > hard_cases.TOLERANCE).any()
