@@ -51,10 +51,26 @@ class OneWell(ff.Phi4Chain):
         return points * points.sum(1, keepdim=True).sign()
 
 
-def walkers_in_one_well(seed: int) -> Setting:
-    """The lighter well, in training and in sampling."""
+def training_walkers_in_one_well(seed: int) -> Setting:
+    """The lighter one. Samplers always start their own walkers in both."""
     case = exact_cases.tilted_chain()
-    return trained(case._replace(system=OneWell(**case.system.model_dump())), 200, seed)
+    flow = ff.train(OneWell(**case.system.model_dump()), steps=200, seed=seed, device="cpu")
+    return case, flow, DRAWS
+
+
+def starting_points_in_one_well(seed: int) -> Setting:
+    """A user's density, with the lighter of two distant wells as its only starting point."""
+    system = ff.Density(
+        log_prob=lambda x: torch.logaddexp(
+            *(h - (x - c).square().sum(1) / 2 for h, c in ((0, 9), (2, -9)))
+        ),
+        dim=3,
+        starting_points=[9, 9, 9],
+        states={"light": lambda x: x[:, 0] > 0, "heavy": lambda x: x[:, 0] < 0},
+    )
+    light, log_z = 1 / (1 + np.exp(2)), np.logaddexp(0, 2) + 1.5 * np.log(2 * np.pi)
+    means = {"population.light": light, "x.0": 18 * light - 9}
+    return trained(Case(system, means, log_z, -2.0), 60, seed)
 
 
 def very_few_draws(seed: int) -> Setting:
@@ -83,7 +99,8 @@ CASES: list[Callable[[int], Setting]] = [
     thirty_steps,
     thirty_steps_on_a_molecule,
     a_lost_mode,
-    walkers_in_one_well,
+    training_walkers_in_one_well,
+    starting_points_in_one_well,
     very_few_draws,
     heavy_tailed_weights,
     an_unvisited_state,

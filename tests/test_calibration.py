@@ -23,7 +23,11 @@ def test_errors_match_the_scatter_over_seeds(sampler, device):
 
 @pytest.mark.parametrize(
     "make",
-    [hard_cases.a_lost_mode, hard_cases.walkers_in_one_well, hard_cases.heavy_tailed_weights],
+    [
+        hard_cases.a_lost_mode,
+        hard_cases.starting_points_in_one_well,
+        hard_cases.heavy_tailed_weights,
+    ],
 )
 def test_a_hard_case_publishes_no_wrong_number(make):
     sizes = np.abs(hard_cases.deviations(make, seed=0))

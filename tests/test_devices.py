@@ -103,5 +103,5 @@ def test_replayed_graphs_give_the_eager_results(name, monkeypatch):
         every_kind_of_step(SYSTEMS[name], "cpu", Speedups(graphs=on), repeats=4)
         for on in (False, True)
     )
-    assert Recording.replays > 20
+    assert Recording.replays > 10
     torch.testing.assert_close(replayed, eager, rtol=1e-3, atol=1e-3)

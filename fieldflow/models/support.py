@@ -16,7 +16,7 @@ class Support:
     """One bound makes an exponential, and two a logistic function.
 
     A periodic coordinate is unrolled, with a smooth window whose copies a period apart add up to
-    one. The integral is then that over one period, chains cross the seam, and any flow will do.
+    one. The integral is then that over one period, and any flow will do.
     """
 
     def __init__(self, bounds: Mapping[int, Interval], periodic: Collection[int]) -> None:

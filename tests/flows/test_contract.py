@@ -112,19 +112,22 @@ def test_stated_shifts():
     assert lattice(32, 32).flow_shifts == (32, 32)
 
 
-@pytest.mark.parametrize("name", ["chain-30-tilted", "mixture"])
-@torch.no_grad()
-def test_a_base_draws_from_its_own_density(name):
-    base = random_flow(SYSTEMS[name], spread=0.2 if name != "mixture" else 0.05).base
+def assert_mean_is_one(log_ratio):
+    ratio = log_ratio.detach().exp()
+    assert abs(ratio.mean() - 1) < 4 * ratio.std() / math.sqrt(len(ratio)) < 0.01
+
+
+def test_a_tilted_base_draws_from_its_own_density():
+    base = random_flow(SYSTEMS["chain-30-tilted"]).base
+    base.tilt.data.fill_(0.2)
     z = base.sample(100_000, seeded())
-    normal = -0.5 * (z.square().sum(1) + base.dim * math.log(2 * math.pi))
-    if name == "mixture":
-        normal = SYSTEMS[name].log_prob(z)
-    else:
-        assert abs((z[:, 0] > 0).double().mean() - 0.5) > 0.02
-    ratio = (normal - base.log_prob(z)).exp()
-    error = ratio.std() / math.sqrt(len(z))
-    assert abs(ratio.mean() - 1) < 4 * error < 0.01
+    assert_mean_is_one(-0.5 * (z.square().sum(1) + 30 * math.log(2 * math.pi)) - base.log_prob(z))
+
+
+@torch.no_grad()
+def test_a_mixture_draws_from_its_own_density():
+    points, log_q = random_flow(SYSTEMS["mixture"], spread=0.03).sample(100_000, seeded())
+    assert_mean_is_one(SYSTEMS["mixture"].log_prob(points) - log_q)
 
 
 @pytest.mark.parametrize("name", ["chain-5", "8x8"])

@@ -5,7 +5,7 @@ from helpers import seeded
 
 import fieldflow as ff
 from fieldflow.flows.basis import Basis
-from fieldflow.lattice.clusters import flip_clusters
+from fieldflow.lattice.clusters import Cluster
 
 
 def fields(system):
@@ -67,7 +67,8 @@ def test_cluster_flips_sample_the_signs(system):
     sizes = torch.linspace(0.6, 1.2, system.dim, dtype=torch.float64)
     every = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * system.dim) * sizes
     exact = system.log_prob(every).softmax(0)
-    drawn = flip_clusters(system.action, sizes.expand(40_000, -1), 15, np.random.default_rng(0))
+    flips = Cluster(system.log_prob, step_size=0.0, action=system.action, updates=15)
+    drawn = flips.step(flips.start(sizes.expand(40_000, -1)), seeded())[0].position
     shares = (drawn[:, None] == every).all(2).double().mean(0)
     assert ((shares - exact) / (exact / len(drawn)).sqrt()).abs().max() < 4
 

@@ -54,7 +54,7 @@ def test_chains_that_cannot_leave_their_modes_are_withheld():
     assert "disagree" in ff.local_mcmc(system, draws=3200).estimate("x.0").reason
 
 
-@pytest.mark.parametrize("sampler", [ff.neural_is, ff.local_mcmc])
+@pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
 def test_bounds_and_a_periodic_coordinate_whose_mode_is_on_the_seam(sampler):
     def log_prob(x):
         gamma, beta, angle, negative = x.T
@@ -67,11 +67,8 @@ def test_bounds_and_a_periodic_coordinate_whose_mode_is_on_the_seam(sampler):
         periodic=[2],
         observables={"cos": lambda x: np.cos(np.radians(np.asarray(x[:, 2])))},
     )
-    if sampler is ff.local_mcmc:
-        samples = sampler(system, draws=64_000, leapfrog_steps=4)
-    else:
-        samples = solved(system, steps=200)
-        assert_agrees(samples.estimate("log_z"), math.log(120 * i0(2)) + 1, within=0.01)
+    samples = solved(system, sampler, steps=300)
+    assert_agrees(samples.estimate("log_z"), math.log(120 * i0(2)) + 1, within=0.01)
     for name, exact in {"x.0": 2, "x.1": 0.75, "cos": -i1(2) / i0(2), "x.3": 0}.items():
         assert_agrees(samples.estimate(name), exact, within=0.02)
 

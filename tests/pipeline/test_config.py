@@ -53,7 +53,10 @@ def test_files_as_people_save_them(load, encoding):
         (CHAIN + "sample: {flow_mcmc: {moves: isir}}", "Did you mean move"),
         (CHAIN + "sample: {draws: 1.5}", "sample.draws: .*integer"),
         (CHAIN + "sample: {methods: []}", "at least one"),
-        (CHAIN + "sample: {neutra_mcmc: {leapfrog_steps: 3}}", "belongs to the kernel hmc"),
+        (
+            CHAIN + "sample: {neutra_mcmc: {kernel: mala, leapfrog_steps: 3}}",
+            "belongs to the kernel hmc",
+        ),
         (CHAIN + "estimates: [energy]", "energy is not one of"),
     ],
 )

@@ -165,6 +165,7 @@ def test_a_finished_run_extends_to_more_draws_and_methods(finished):
 def test_a_stopped_run_can_be_cut_short(config):
     with pytest.raises(ff.Stopped):
         changes = ["train.steps=0", "sample={draws: 1e8, methods: neural_is}", "wall_seconds=1e-3"]
+        changes += ["compile=false"]
         ff.run(config, out := config.with_name("run"), changes, quiet=True)
     results = ff.resume(out, ["sample.draws=20000", "wall_seconds=null"], quiet=True)
     assert results.methods["neural_is"].draws == 20_000

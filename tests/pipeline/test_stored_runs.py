@@ -86,4 +86,4 @@ def test_memory_stays_flat_as_draws_grow_tenfold(config):
         finally:
             tracemalloc.stop()
 
-    assert peak(3_000_000) < 1.3 * peak(300_000)
+    assert peak(3_000_000) - peak(300_000) < 8 * 2_700_000, "not even one series is held"

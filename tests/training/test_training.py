@@ -53,7 +53,7 @@ def test_training_goes_on_from_a_copy_of_a_flow(tilted_chain, chain_flow, device
     before = parameters_to_vector(chain_flow.parameters()).clone()
     nearby = ff.Phi4Chain(sites=64, b=0.02)
     carried, fresh = (ff.train(nearby, flow=f, steps=40, device=device) for f in (chain_flow, None))
-    assert carried.record.ess > max(0.9, fresh.record.ess)
+    assert carried.record.ess > fresh.record.ess + 0.1
     assert torch.equal(before, parameters_to_vector(chain_flow.parameters()))
 
 
