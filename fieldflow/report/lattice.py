@@ -79,6 +79,7 @@ def _curve(passed: Mapping[str, Samples], family: str, axes: Axes) -> None:
         index = index + 0.12 * place
         axes.errorbar(index, value, error, fmt="o", ms=2.5, color=COLOURS[method], label=method)
     along = "momentum, in units of 2 pi / T" if family == "structure_factor" else "t"
+    axes.locator_params(axis="x", integer=True)
     axes.set(xlabel=along, ylabel=family.replace("_", " "))
     if family == "structure_factor":
         axes.legend()

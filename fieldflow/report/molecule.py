@@ -19,8 +19,8 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
     if names := [name for name in results.quantities if name.startswith("delta_f.")]:
         yield picture(
             "State free energies",
-            f"Above the state {run.system.state_names[0]}, with one standard error. A dashed line "
-            "is the reference.",
+            f"Above the state {run.system.state_names[0]}, with one standard error."
+            + " A dashed line is the reference." * bool(results.reference),
             [partial(_free_energy, results, name) for name in names[:MOST_PANELS]],
             row_height=1.7,
         )

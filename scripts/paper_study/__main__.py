@@ -8,18 +8,12 @@ import argparse
 import json
 import multiprocessing
 import os
+import sys
 import time
 from pathlib import Path
 
-import torch
-from experiments import FULL, QUICK, Row, tasks
+from experiments import FULL, QUICK, Row, perform, tasks
 from figures import report
-
-
-def perform(task: tuple) -> list[Row]:
-    torch.set_num_threads(1)
-    experiment, *arguments = task
-    return list(experiment(*arguments))
 
 
 def main() -> None:
@@ -39,11 +33,14 @@ def main() -> None:
 
     work = tasks(FULL if arguments.full else QUICK, arguments.seeds, arguments.german_credit)
     work = [task for task in work if not arguments.only or task[0].__name__ in arguments.only]
+    rows: list[Row] = []
     started = time.monotonic()
     with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
-        rows = [row for found in pool.imap(perform, work) for row in found]
-    if arguments.rows:
-        arguments.rows.write_text(json.dumps(rows))
+        for task, found in zip(work, pool.imap(perform, work), strict=True):
+            print(f"{task[0].__name__}, seed {task[2]}: done", file=sys.stderr)
+            rows += found
+            if arguments.rows:
+                arguments.rows.write_text(json.dumps(rows))
     report(rows, arguments.figures)
     print(
         f"\nIn {(time.monotonic() - started) / 60:.0f} minutes on {arguments.processes} processes."

@@ -195,3 +195,9 @@ def tasks(size: Size, seeds: int, data: Path) -> list[tuple]:
         for experiment in experiments
         for seed in range(seeds)
     ]
+
+
+def perform(task: tuple) -> list[Row]:
+    torch.set_num_threads(1)
+    experiment, *arguments = task
+    return list(experiment(*arguments))
