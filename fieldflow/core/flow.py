@@ -16,6 +16,8 @@ class Part(nn.Module):
 
     traceable = True
     """Whether it is torch operations alone, and never waits for the device."""
+    compile_payback = 0.0
+    """Seconds by which it delays the point at which compiling a flow repays itself."""
     rate_factor = 1.0
     """Of the learning rate, for the weights within it."""
 

@@ -62,4 +62,6 @@ class Setup:
         if not self.system.traceable or (flow and not flow.traceable):
             return Speedups(compiling=self.compile is True)
         coordinates = passes * self.system.dim / self.ranks.size
-        return Speedups.choose(self.compile, self.device, coordinates, seconds)
+        parts = flow.modules() if flow else ()
+        payback = sum(getattr(part, "compile_payback", 0.0) for part in parts)
+        return Speedups.choose(self.compile, self.device, coordinates, seconds, payback)

@@ -26,13 +26,18 @@ class Speedups(NamedTuple):
 
     @classmethod
     def choose(
-        cls, choice: Compile, device: torch.device, coordinates: float, seconds: float
+        cls,
+        choice: Compile,
+        device: torch.device,
+        coordinates: float,
+        seconds: float,
+        payback: float,
     ) -> "Speedups":
         if choice is False:
             return cls()
         expected = min(filter(None, [seconds, coordinates * SECONDS_PER_COORDINATE]), default=0)
         has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
-        repays = expected >= REPAYS_COMPILING and has_compiler
+        repays = expected >= REPAYS_COMPILING + payback and has_compiler
         return cls(choice is True or repays, graphs=device.type == "cuda")
 
     def function(self, function: Function) -> Function:

@@ -81,6 +81,8 @@ class Band(BandLayer):
 class CoupledBand(BandLayer):
     """Moves each colour of the coarse lattice given the other, so it needs shifts by two."""
 
+    compile_payback = 100.0
+
     def __init__(
         self, shape: Sequence[int], coarse: Sequence[int], reach: int, hidden: int, tilted: bool
     ) -> None:

@@ -137,7 +137,7 @@ class Phi4(ScalarField):
         return tuple(family for family in families if f"{family}.1" in self.optional)
 
     def local_kernel(self, device: torch.device) -> str:
-        """Clusters need a quartic term: on a nearly free field, Fourier-accelerated HMC wins."""
+        """On a free field, Fourier-accelerated HMC has no slow modes to cure."""
         return "cluster" if device.type == "cpu" and self.lam > 0 else "hmc"
 
     def smaller(self) -> "Phi4 | None":
