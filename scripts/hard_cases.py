@@ -88,8 +88,8 @@ def an_unvisited_state(seed: int) -> Setting:
 
 
 def float32_on_a_large_lattice(seed: int) -> Setting:
-    """A chain of 4096 sites, whose action is near 2000."""
-    changes = [f"{key}=../systems/chain_4096/{key}.yaml" for key in ("system", "reference")]
+    """A chain of 1024 sites, whose log Z is near -3000."""
+    changes = [f"{key}=../systems/chain_1024/{key}.yaml" for key in ("system", "reference")]
     return trained(exact_cases.tilted_chain(*changes), 150, seed, draws=DRAWS // 2)
 
 

@@ -173,6 +173,9 @@ class System(ABC):
         """Whether `log_prob` is torch operations alone, and never waits for the device."""
         return True
 
+    def check_state(self, samples: Any, state: str) -> None:  # noqa: B027
+        """Raise Withheld if the domain knows of a part of the state that these samples lack."""
+
     def caveats(self) -> list[str]:
         """What a finished run should say of the assumptions that its checks cannot test."""
         return []

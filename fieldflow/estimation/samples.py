@@ -195,6 +195,7 @@ class Samples(ABC):
                 f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are "
                 "needed. Take more draws. If it is a rare well, neural_is reaches it best"
             )
+        self.system.check_state(self, state)
 
     @property
     def population(self) -> int:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import model_validator
@@ -103,6 +103,11 @@ class ScalarField(Options, System):
     def in_states(self, points: Tensor) -> Tensor:
         total = points.sum(1, dtype=torch.float64)
         return torch.stack([total > 0, total < 0], 1)
+
+    def check_state(self, samples: Any, state: str) -> None:
+        from fieldflow.lattice.edge import check_edge  # which samples this very class
+
+        check_edge(self, samples, state)
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         terms = self.action.terms(points)

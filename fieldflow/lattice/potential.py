@@ -111,8 +111,12 @@ class MeanForce(Job):
             self.sums[self.done // self.third - 1] -= (score * self.direction).mean(1)
         self.done += 1
 
+    def forces(self) -> np.ndarray:
+        """dU/dm, (half of the run, m, replica). The odd replicas began as two domains."""
+        return self.sums.cpu().numpy().reshape(2, -1, REPLICAS) / self.third
+
     def result(self) -> Potential:
-        halves = self.sums.cpu().numpy().reshape(2, -1, REPLICAS) / self.third
+        halves = self.forces()
         force, grid = halves.mean(0), np.array(self.grid)
         curves = CubicSpline(grid, force).antiderivative()(grid)
         lowest = int(curves.mean(1).argmin())

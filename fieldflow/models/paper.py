@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fieldflow.core.flow import Bijection, Flow
+from fieldflow.core.flow import Bijection, Composite, Flow
 from fieldflow.core.options import Positive, Real
 from fieldflow.core.system import Derived, mean_of
 from fieldflow.core.target import Target
@@ -20,6 +20,10 @@ from fieldflow.models.model import Dimension, Model
 
 Paired = Annotated[Dimension, Field(multiple_of=2)]
 AtLeastTwo = Annotated[Dimension, Field(ge=2)]
+
+EXACT_FUNNEL = FunnelMap(math.sqrt(3), 1.0)
+# Beside a flow of a chosen quality, local moves must not be handed a better map.
+NO_PRECONDITIONER = Composite([])
 
 
 class Solved(Model):
@@ -72,7 +76,7 @@ class Gaussian(Solved):
         return noise @ self._exact_map.matrix.to(noise)
 
     def preconditioner(self) -> Bijection:
-        return Whitening.of(torch.zeros(self.size), self._exact_map.matrix)
+        return super().preconditioner() if self.t is None else NO_PRECONDITIONER
 
     def build_flow(self, points: Tensor) -> Flow:
         if self.t is None:
@@ -93,19 +97,19 @@ class Funnel(Solved):
     beta: Positive | None = None
 
     def log_prob(self, points: Tensor) -> Tensor:
-        latent, log_det = self.preconditioner().inverse(points)
+        latent, log_det = EXACT_FUNNEL.inverse(points)
         return standard_log_prob(latent) + log_det
 
     def transport(self, noise: Tensor) -> Tensor:
-        return self.preconditioner()(noise)[0]
+        return EXACT_FUNNEL(noise)[0]
 
     def preconditioner(self) -> Bijection:
-        return FunnelMap(math.sqrt(3), 1.0)
+        return super().preconditioner() if self.beta is None else NO_PRECONDITIONER
 
     def build_flow(self, points: Tensor) -> Flow:
         if self.beta is None:
             return super().build_flow(points)
-        return Flow(StandardNormal(self.size), [FunnelMap(math.sqrt(3), self.beta)])
+        return Flow(StandardNormal(self.size), [FunnelMap(EXACT_FUNNEL.width, self.beta)])
 
     def summary(self) -> str:
         return "Neal's funnel"

@@ -8,6 +8,7 @@ import torch
 from helpers import assert_agrees, free_field, reference
 
 import fieldflow as ff
+from fieldflow.lattice.edge import edge_share
 
 SAMPLERS = [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc]
 FREE = {"shape": (6, 5), "m2": 0.4, "h": 0.03}
@@ -93,6 +94,15 @@ def test_a_very_rare_well_has_a_free_energy(device):
     samples = ff.neural_is(system, ff.train(system, steps=300, device=device))
     assert exact < -15
     assert_agrees(samples.estimate("delta_f.minus"), exact, within=0.04)
+
+
+def test_a_rare_well_whose_edge_holds_much_of_its_weight_is_withheld(device):
+    # By a transfer matrix, kinks near m = 0 are 12% of the state, and the flow draws none.
+    system = ff.Phi4Chain(sites=64, b=0.1)
+    samples = ff.neural_is(system, ff.train(system, steps=200, device=device))
+    assert "lies at its edge" in samples.estimate("delta_f.minus").reason
+    assert samples.estimate("magnetization").reason is None
+    assert edge_share(system)[1] == pytest.approx(0.116, rel=0.25)
 
 
 def test_deep_wells_on_every_site_are_not_missed(device):
