@@ -34,11 +34,12 @@ def report(rows: list[Row], folder: Path) -> None:
         print_table(panel, curves)
     for name, labels in FIGURES.items():
         if labels.keys() <= panels.keys():
-            figure = Figure((max(5.5, 3.4 * len(labels)), 3.2), layout="constrained")
+            figure = Figure((max(5.5, 3.4 * len(labels)), 3.6), layout="constrained")
             grid = figure.subplots(1, len(labels), squeeze=False)[0]
             for axes, (panel, label) in zip(grid, labels.items(), strict=True):
                 draw(axes, panel, label, panels[panel])
-            grid[0].legend(frameon=False, fontsize=8)
+            place = {"loc": "outside lower center", "ncols": 5 if len(labels) > 1 else 1}
+            figure.legend(*grid[0].get_legend_handles_labels(), frameon=False, fontsize=8, **place)
             figure.savefig(folder / f"{name}.png", dpi=130)
 
 
