@@ -221,6 +221,6 @@ class Config(Options):
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with every default filled in, which load back as this config."""
-        return self.model_dump(
-            mode="json", by_alias=True, exclude_none=True, serialize_as_any=True, warnings=False
-        )
+        system: Any = self.system
+        style: Any = {"mode": "json", "by_alias": True, "exclude_none": True, "warnings": False}
+        return {"system": system.model_dump(**style)} | self.model_dump(exclude={"system"}, **style)
