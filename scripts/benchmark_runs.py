@@ -1,6 +1,6 @@
 """What production runs cost: two ranks against one, checkpoints, and memory as draws grow.
 
-Run it on an idle machine. It takes about five minutes and prints Markdown tables.
+Run it on an idle machine. It takes about six minutes and prints Markdown tables.
 """
 
 import os

@@ -1,6 +1,6 @@
 """The free energy between the chain's wells against the tilt b, beside a transfer matrix.
 
-It takes about a minute on two cores, prints a Markdown table and writes a figure.
+It takes about two minutes on two cores, prints a Markdown table and writes a figure.
 """
 
 import argparse
