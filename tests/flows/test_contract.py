@@ -39,7 +39,7 @@ SYMMETRIC = [name for name in SYSTEMS if not name.endswith("tilted")]
 SYSTEMS["molecule"] = catalogue("alanine_dipeptide")
 SYSTEMS["generic"] = ff.Banana(dim=4)
 SYSTEMS["funnel"] = ff.Funnel(dim=3, beta=2)
-SYSTEMS["mixture"] = ff.GaussianMixture(dim=2, separation=3)
+SYSTEMS["mixture"] = ff.GaussianMixture(dim=2, separation=8)
 
 
 def case(name, count=8):
