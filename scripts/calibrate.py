@@ -1,6 +1,6 @@
 """How often one and two standard errors cover the truth, over many seeds.
 
-Each case has one trained flow, and every sampler runs on it once for each seed. It takes about half
+Each case has one trained flow, and every sampler runs on it once for each seed. It takes over
 an hour on two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
 """
 
