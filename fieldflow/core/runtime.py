@@ -1,6 +1,7 @@
 """Devices, random streams, batch sizes and memory."""
 
 import zlib
+from functools import cache
 
 import numpy as np
 import psutil
@@ -34,6 +35,16 @@ def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Genera
 def batch_size(dim: int, device: torch.device) -> int:
     """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
     return max(8, 2 ** (17 if device.type == "cpu" else 23) // dim)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Without this, faulting in fresh pages can take half of a pass through a flow or an energy.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block, up to
+    32 MiB, that it has seen freed (mallopt(3)). This frees such a block, and never touches it.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def require_memory(size: float, device: torch.device, what: str, advice: str) -> None:

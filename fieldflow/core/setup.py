@@ -9,7 +9,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Compile, Precision
 from fieldflow.core.ranks import ALONE, Ranks
-from fieldflow.core.runtime import random_stream, require_memory, resolve_device
+from fieldflow.core.runtime import random_stream, require_memory, resolve_device, reuse_freed_memory
 from fieldflow.core.speedups import Speedups
 from fieldflow.core.system import System
 
@@ -22,6 +22,9 @@ class Setup:
     dtype: torch.dtype
     compile: Compile = "auto"
     ranks: Ranks = ALONE
+
+    def __post_init__(self) -> None:
+        reuse_freed_memory()
 
     @classmethod
     def of(

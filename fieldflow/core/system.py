@@ -168,6 +168,10 @@ class System(ABC):
         """A `Kernel` on the points themselves."""
         raise InputError("kernel: cluster is for lattice fields. Use hmc")
 
+    def faster_hmc(self, kernel: Any) -> Any:
+        """For a CPU: this HMC or MALA on the points themselves, in the domain's fastest form."""
+        return kernel
+
     @property
     def traceable(self) -> bool:
         """Whether `log_prob` is torch operations alone, and never waits for the device."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.options import MoveName
-from fieldflow.kernels.kernel import uniform_like
+from fieldflow.kernels.kernel import joined, uniform_like
 
 
 class Weighted(NamedTuple):
@@ -22,13 +22,11 @@ class Weighted(NamedTuple):
     log_weight: Tensor
 
     def take(self, index: Tensor | slice) -> "Weighted":
-        return Weighted(*(field[index] for field in self))
+        return Weighted(self.points[index], self.log_prob[index], self.log_weight[index])
 
     @staticmethod
     def join(parts: "list[Weighted]") -> "Weighted":
-        if len(parts) == 1:
-            return parts[0]
-        return Weighted(*(torch.cat(fields) for fields in zip(*parts, strict=True)))
+        return Weighted(*map(joined, zip(*parts, strict=True)))
 
 
 def independence_moves(

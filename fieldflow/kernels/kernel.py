@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -60,6 +61,15 @@ class Kernel(ABC):
         """A step for each chain, (chains, 1). Its spread frees chains from stiff regions."""
         jitter = torch.empty_like(state.position[:, :1]).uniform_(0.3, 1.0, generator=generator)
         return self.step_size * jitter
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """Along the batch, which stays innermost if it was: most layers and targets keep it so."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[-1].is_contiguous():
+        return torch.cat(list(parts))
+    return torch.cat([part.t() for part in parts], -1).t()
 
 
 def normal_like(tensor: Tensor, generator: torch.Generator) -> Tensor:

@@ -21,7 +21,7 @@ KERNELS: dict[str, type[Kernel]] = {
 def choose_kernel(asked: str, usual: str, system: System) -> str:
     if system.differentiable:
         return usual if asked == "auto" else asked
-    if asked in ("mala", "hmc"):
+    if asked.endswith(("mala", "hmc")):
         raise InputError(
             f"kernel: {asked} needs a gradient, and log_prob has none. Use random_walk or "
             "elliptical_slice, or write it in torch"

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fieldflow.flows.basis import Basis
+from fieldflow.flows.basis import Basis, coordinates, site_index
 
 TERMS = ("magnetization", "action.links", "action.squares", "action.fourth_powers")
 
@@ -38,9 +38,9 @@ class Action:
         squares = phi.square()
         density = squares * (self.quadratic + self.quartic * squares)
         if self.field:
-            density = density - self.field * phi
+            density = density.sub(phi, alpha=self.field)
         links, edge = self._links(phi)
-        density = (density + 0.5 * self.stiffness * links).flatten(end_dim=-2)
+        density = density.add(links, alpha=0.5 * self.stiffness).flatten(end_dim=-2)
         total = density.sum(0, dtype=torch.float64) + 0.5 * self.stiffness * edge
         return total + self.constant * len(density)
 
@@ -49,7 +49,7 @@ class Action:
         phi = points.T.contiguous().view(*self.shape, -1)
         (links, edge), squares = self._links(phi), phi.square()
         parts = (phi, links, squares, squares.square())
-        sums = [part.flatten(end_dim=-2).sum(0, dtype=torch.float64) for part in parts]
+        sums = [part.flatten(end_dim=-2).sum(0).double() for part in parts]
         sums[1] += edge
         return {name: total / self.volume for name, total in zip(TERMS, sums, strict=True)}
 
@@ -64,13 +64,31 @@ class Action:
 
     def _links(self, phi: Tensor) -> tuple[Any, Any]:
         """The squared differences behind each site, and that beyond the end of a chain."""
-        if self.periodic:
-            return sum((phi.roll(1, axis) - phi).square() for axis in range(len(self.shape))), 0.0
-        return pad(phi, (0, 0, 1, 0)).diff(dim=0).square(), phi[-1].square()
+        if not self.periodic:
+            return pad(phi, (0, 0, 1, 0)).diff(dim=0).square(), phi[-1].square()
+        first, *others = (phi.roll(1, axis) - phi for axis in range(len(self.shape)))
+        return reduce(lambda total, gap: total.addcmul(gap, gap), others, first.square()), 0.0
 
     @property
     def volume(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def couplings(self) -> tuple[float, ...]:
+        """Stiffness, quadratic, quartic and field, for compiled loops."""
+        return tuple(map(float, (self.stiffness, self.quadratic, self.quartic, self.field)))
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """(sites, links): forwards along each axis, then backwards. One more site is the wall.
+
+        A periodic side of one site links the site to itself, which adds nothing to the action.
+        """
+        shape, axes = self.shape, [not self.periodic or side > 1 for side in self.shape]
+        steps = torch.eye(len(shape), dtype=torch.int64)[axes]
+        ends = coordinates(shape)[:, None] + torch.cat([steps, -steps])
+        inside = ((ends >= 0) & (ends < torch.tensor(shape))).all(2) | self.periodic
+        return torch.where(inside, site_index(ends, shape), len(ends)).numpy().astype(np.uint32)
 
     def basis(self) -> Basis:
         return Basis(self.shape, self.periodic)

@@ -27,7 +27,7 @@ def powers(fields: Tensor) -> dict[str, Tensor]:
     """Of fields (batch, *shape), averaged over the axes that are as long as the longest."""
     shape = fields.shape[1:]
     slices = [
-        fields.reshape(len(fields), math.prod(shape[:axis]), side, -1).sum((1, 3))
+        fields.movedim(axis + 1, 1)[..., None].sum(tuple(range(2, len(shape) + 2)))
         for axis, side in enumerate(shape)
         if side == max(shape)
     ]

@@ -16,8 +16,9 @@ from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.transfer import basis_of, inherit
+from fieldflow.kernels.hmc import HMC, MALA
 from fieldflow.lattice.action import TERMS, Action
-from fieldflow.lattice.clusters import Cluster
+from fieldflow.lattice.kernels import Cluster, FieldHMC, FieldMALA
 
 MAX_SITES = 2**18
 LARGEST_COEFFICIENT = 1e12
@@ -77,6 +78,10 @@ class ScalarField(Options, System):
         precision = self.action.kinetic.mean().item() + self.action.mass_squared
         return Cluster(target, 3 / precision**0.5, action=self.action)
 
+    def faster_hmc(self, kernel: HMC) -> HMC:
+        kind = FieldMALA if isinstance(kernel, MALA) else FieldHMC
+        return kind(kernel.target, kernel.step_size, kernel.leapfrog_steps, action=self.action)
+
     def check_start(self, flow: Flow) -> None:
         """A flow for a lattice of the same kind can start one of any size."""
         basis, action = basis_of(flow), self.action
@@ -101,7 +106,7 @@ class ScalarField(Options, System):
         return ("plus", "minus")
 
     def in_states(self, points: Tensor) -> Tensor:
-        total = points.sum(1, dtype=torch.float64)
+        total = points.sum(1)
         return torch.stack([total > 0, total < 0], 1)
 
     def check_state(self, samples: Any, state: str) -> None:

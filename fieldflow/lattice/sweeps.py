@@ -1,56 +1,30 @@
 """The compiled inner loops of the cluster kernel."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
-import torch
-from numba import njit
 from numpy import uint32
 from numpy.random import SFC64
 
-Couplings = tuple[float, float, float, float]
-"""Stiffness, quadratic, quartic and field, as in `Action`."""
+from fieldflow.lattice.action import Action
+from fieldflow.lattice.blocks import Couplings, compiled, in_blocks, uniform
 
 SITES_AT_ONCE = 2**15  # times the updates. Their random numbers then fit in the cache
 
-compiled: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-
 
 def update_fields(
-    fields: np.ndarray,
-    neighbours: np.ndarray,
-    couplings: Couplings,
-    width: float,
-    updates: int,
-    seed: int,
+    fields: np.ndarray, action: Action, width: float, updates: int, seed: int
 ) -> np.ndarray:
     """Update the fields (chains, sites) in place, and return each one's Metropolis acceptance."""
-    sites, links = neighbours.shape
-    block = max(1, SITES_AT_ONCE // (sites * updates))
+    sites, links = action.neighbours.shape
 
-    def update_block(first: int) -> np.ndarray:
-        """Each block has its own stream, so the draws do not depend on the number of threads."""
-        part, bits = fields[first : first + block], SFC64([seed, first])
-        uniform = _uniform(bits, len(part), updates, 2, sites)
-        levels = np.log(_uniform(bits, len(part), updates, 1 + links // 2, sites))
-        return _update(part, neighbours, tuple(map(float, couplings)), width, uniform, levels)
+    def update(block: slice, bits: SFC64) -> np.ndarray:
+        part = fields[block]
+        noise = uniform(bits, len(part), updates, 2, sites)
+        levels = np.log(uniform(bits, len(part), updates, 1 + links // 2, sites))
+        return _update(part, action.neighbours, action.couplings, width, noise, levels)
 
-    # Plain threads follow torch's setting, where numba's own pool would contend with torch's.
-    firsts = range(0, len(fields), block)
-    threads = min(torch.get_num_threads(), len(firsts))
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list((pool.map if threads > 1 else map)(update_block, firsts)))
-
-
-def _uniform(bits: SFC64, *shape: int) -> np.ndarray:
-    """In (0, 1], at a third of the cost of numpy's own. Its logarithm is vectorised in float32."""
-    count = math.prod(shape)
-    uniform = bits.random_raw(-(-count // 2)).view(uint32)[:count].astype(np.float32)
-    uniform += 0.5
-    uniform *= 2.0**-32
-    return uniform.reshape(shape)
+    return in_blocks(update, len(fields), max(1, SITES_AT_ONCE // (sites * updates)), seed)
 
 
 @compiled
@@ -59,11 +33,11 @@ def _update(
     neighbours: np.ndarray,
     couplings: Couplings,
     width: float,
-    uniform: np.ndarray,
+    noises: np.ndarray,
     levels: np.ndarray,
 ) -> np.ndarray:
     """`levels` are logarithms of uniform numbers: a change passes if it costs less than -level."""
-    (sites, links), updates = neighbours.shape, uniform.shape[1]
+    (sites, links), updates = neighbours.shape, noises.shape[1]
     phi = np.zeros(sites + 1)  # the last is the wall
     bonds = np.empty((sites * links // 2 + 1, 2), uint32)
     parent, pull = np.empty(sites, uint32), np.empty(sites)
@@ -72,7 +46,7 @@ def _update(
         for site in range(sites):
             phi[site] = fields[chain, site]
         for update in range(updates):
-            noise, level = uniform[chain, update], levels[chain, update]
+            noise, level = noises[chain, update], levels[chain, update]
             accepted[chain] += _metropolis(phi, neighbours, couplings, width, noise[0], level[0])
             _label(bonds[: _bond(phi, neighbours, couplings[0], level[1:], bonds)], parent)
             _flip(phi, parent, couplings[3], noise[1], pull)

@@ -6,9 +6,9 @@ import openmm
 import torch
 from torch import Tensor
 
-from fieldflow.flows.indexing import take
+from fieldflow.flows.indexing import stored
 from fieldflow.molecule.bonded import constant, plain, read_table
-from fieldflow.molecule.pairs import COULOMB, Pairs, PairTerm
+from fieldflow.molecule.pairs import COULOMB, PairTerm, off_diagonal
 
 CUSTOM_GB_COULOMB = 138.935485  # as written in the expressions of OpenMM's implicit/*.xml
 PROBE_RADIUS = 0.14
@@ -23,7 +23,6 @@ class GeneralizedBorn(PairTerm):
 
     def __init__(self, force: openmm.GBSAOBCForce | openmm.CustomGBForce) -> None:
         super().__init__()
-        self.pairs = Pairs(force.getNumParticles())
         self.has_neck = False
         self.engulfs = isinstance(force, openmm.GBSAOBCForce)
         if self.engulfs:
@@ -66,47 +65,47 @@ class GeneralizedBorn(PairTerm):
         tables = {}
         for index in range(force.getNumTabulatedFunctions()):
             size, _, values = force.getTabulatedFunction(index).getFunctionParameters()
-            entries = kind[:, None] + size * kind[self.pairs.partners]
+            entries = kind[:, None] + size * kind
             name = force.getTabulatedFunctionName(index)
             tables[name] = torch.tensor(values, dtype=torch.float64)[entries, None]
-        reach = reduced[:, None] + reduced[self.pairs.partners] + 2 * self.offset + named["neckCut"]
+        reach = reduced[:, None] + reduced + 2 * self.offset + named["neckCut"]
         self.has_neck = True
-        self.neck_height = constant(named["neckScale"] * tables["getm0"])
+        self.neck_height = constant(named["neckScale"] * tables["getm0"] * off_diagonal(len(kind)))
         self.neck_place, self.neck_reach = constant(tables["getd0"]), constant(reach[..., None])
 
     def _set_atoms(
         self, charge: Tensor, reduced: Tensor, scaled: Tensor, shape: Tensor | None
     ) -> None:
+        apart = off_diagonal(len(charge))
         self.self_charge = constant(charge[:, None].square() / 2)
-        self.pair_charge = constant(charge[self.pairs.atoms].prod(0)[:, None])
-        self.reduced, self.scaled = (
-            constant(reduced[:, None]),
-            constant(scaled[self.pairs.partners, None]),
-        )
+        self.pair_charge = constant(charge.outer(charge)[..., None] * apart)
+        self.reduced, self.scaled = constant(reduced[:, None]), constant(scaled[:, None] * apart)
         self.shape = None if shape is None else constant(shape.expand(len(charge), 3).T[..., None])
 
-    def forward(self, r: Tensor, with_slope: bool) -> tuple[Tensor, Tensor | float]:
-        integral, integral_slope = self._descreening(self.pairs.by_atom(r), with_slope)
-        born, born_slope = self._born_radii(integral)
-        product = take(born, self.pairs.atoms[0]) * take(born, self.pairs.atoms[1])
-        square = r.square()
-        damping = torch.exp(-0.25 * square / product)
-        inverse = torch.addcmul(square, product, damping).rsqrt()
-        cross, cross_slope = self._screened(inverse)
-        own, own_slope = self._screened(born.reciprocal())
+    def forward(
+        self, r: Tensor, inverse: Tensor, with_slope: bool
+    ) -> tuple[Tensor, Tensor | float]:
+        integral, integral_slope = self._descreening(r, inverse, with_slope)
+        inverse_born, born_slope = self._inverse_radii(integral)
+        born, inverse_born = stored(torch.stack([inverse_born.reciprocal(), inverse_born]))
+        product, square = born[:, None] * born, r.square()
+        damping = torch.exp(square * (-0.25 * inverse_born[:, None] * inverse_born))
+        inverse_f = torch.addcmul(square, product, damping).rsqrt()
+        cross, cross_slope = self._screened(inverse_f)
+        own, own_slope = self._screened(inverse_born)
         radius = self.reduced + self.offset
         surface = self.surface * (radius + PROBE_RADIUS) ** 2 * (radius / born).square() ** 3
-        energy = (surface - self.self_charge * own).sum(0) - (self.pair_charge * cross).sum(0)
+        energy = surface - self.self_charge * own - 0.5 * (self.pair_charge * cross).sum(1)
         if not with_slope:
             return energy, 0.0
 
         # The chain rule, through f^2 = r^2 + product damping, then each Born radius and integral.
-        by_f2 = 0.5 * cross_slope * self.pair_charge * inverse**3
-        by_log_born = self.pairs.by_atom(by_f2 * damping * product.add(square, alpha=0.25)).sum(1)
-        by_log_born = by_log_born - 6 * surface + self.self_charge * own_slope / born
-        by_integral = by_log_born / born * born_slope
+        by_f2 = 0.5 * cross_slope * self.pair_charge * inverse_f**3
+        by_log_born = (by_f2 * damping * product.add(square, alpha=0.25)).sum(1)
+        by_log_born = by_log_born - 6 * surface + self.self_charge * own_slope * inverse_born
+        through_born = stored(by_log_born * born * born_slope)[:, None] * integral_slope
         direct = by_f2 * r * (2 - 0.5 * damping)
-        return energy, direct + self.pairs.by_pair(by_integral[:, None] * integral_slope)
+        return energy, direct + through_born + through_born.transpose(0, 1)
 
     def _screened(self, inverse: Tensor) -> tuple[Tensor, Tensor | float]:
         """The reaction field of unit charges at a distance 1 / inverse, and its derivative."""
@@ -118,14 +117,16 @@ class GeneralizedBorn(PairTerm):
             1 + self.kappa / inverse
         )
 
-    def _descreening(self, r: Tensor, with_slope: bool) -> tuple[Tensor, Tensor | float]:
+    def _descreening(
+        self, r: Tensor, inverse: Tensor, with_slope: bool
+    ) -> tuple[Tensor, Tensor | float]:
         """Each atom's integral over its partners' spheres, and its derivative in each distance."""
-        own, gap, inverse = self.reduced[..., None], r - self.scaled, r.reciprocal()
+        own, gap = self.reduced[..., None], r - self.scaled
         # A partner that lies wholly inside the atom has equal limits, and adds nothing.
-        upper = (r + self.scaled).clamp(min=own).reciprocal()
-        lower = gap.abs().clamp(min=own).reciprocal()
+        near, far = gap.abs().clamp(min=own), (r + self.scaled).clamp(min=own)
+        lower, upper = near.reciprocal(), far.reciprocal()
         shell, ratio = lower - upper, (self.scaled * inverse).square()
-        squares, logarithm = shell * (upper + lower), torch.log(upper / lower) * inverse
+        squares, logarithm = shell * (upper + lower), torch.log(upper * near) * inverse
         terms = torch.addcmul(shell.add(logarithm, alpha=0.5), squares * r, ratio - 1, value=0.25)
         slope: Tensor | float = 0.0
         if with_slope:
@@ -144,8 +145,8 @@ class GeneralizedBorn(PairTerm):
                 slope = slope - neck / width * off * (200 + 1.8e6 * off.square().square())
         return 0.5 * terms.sum(1), slope
 
-    def _born_radii(self, integral: Tensor) -> tuple[Tensor, Tensor]:
-        """The radii, and their derivatives in the integrals."""
+    def _inverse_radii(self, integral: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The inverse radii, and minus their derivatives in the integrals."""
         slope: Tensor | float = 1.0
         if self.shape is not None:
             psi, radius = integral * self.reduced, self.reduced + self.offset
@@ -153,5 +154,4 @@ class GeneralizedBorn(PairTerm):
             tanh = torch.tanh(psi * (alpha - psi * (beta - psi * gamma)))
             inner = alpha - psi * (2 * beta - 3 * psi * gamma)
             integral, slope = tanh / radius, (1 - tanh**2) * inner * self.reduced / radius
-        born = (self.reduced.reciprocal() - integral).reciprocal()
-        return born, born.square() * slope
+        return self.reduced.reciprocal() - integral, slope

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
+from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
@@ -123,6 +124,7 @@ class Molecule(Options, System):
 
     @model_validator(mode="after")
     def _load(self) -> Self:
+        reuse_freed_memory()
         _ = self.mechanics
         return self
 

@@ -134,8 +134,11 @@ class FlowMcmc(ChainSampler):
         speedups = setup.speedups(flow, request.draws * fresh)
         proposals = Proposals(log_prob, flow, speedups)
         points, local = self.local_moves(options)
+        flow_steps = options.flow_steps
+        if not options.local_steps:  # nothing then comes between the moves, so fill a batch
+            flow_steps = max(1, proposals.batch // (len(points) * fresh))
         self.kernel = FlowKernel(
-            proposals, local, options.move, fresh, options.flow_steps, options.local_steps
+            proposals, local, options.move, fresh, flow_steps, options.local_steps
         )
         self.state = proposals.weigh(points, log_prob(points))
 

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar, Self
 
-import torch
 from pydantic import model_validator
 from torch import Tensor
 
@@ -16,7 +15,7 @@ from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.chains import Chains
-from fieldflow.kernels.kernel import Kernel, State
+from fieldflow.kernels.kernel import Kernel, State, joined
 from fieldflow.kernels.tuning import choose_kernel, make_kernel
 from fieldflow.kernels.walkers import LocalMoves, settle_share
 from fieldflow.samplers.recorder import Recorder, Request
@@ -33,7 +32,7 @@ class ChainOptions(Section):
 
     @model_validator(mode="after")
     def _leapfrog_needs_hmc(self) -> Self:
-        if self.leapfrog_steps is not None and self.kernel not in ("hmc", "auto"):
+        if self.leapfrog_steps is not None and self.kernel not in ("hmc", "plain_hmc", "auto"):
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
 
@@ -85,16 +84,23 @@ class ChainSampler(Sampler[Chains]):
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
         """The same with the kernel that was asked for."""
-        system = self.setup.system
-        name = options.kernel_for(system, system.local_kernel(self.setup.device))
+        system, device = self.setup.system, self.setup.device
+        name = options.kernel_for(system, system.local_kernel(device))
+        graphs = self.setup.speedups(None, 0).graphs
         points, moves = self.settled()
         if name == "cluster":
             moves = LocalMoves(system.cluster_kernel(system.log_prob), Composite([]))
+        elif name.startswith("plain_"):
+            target = graphed_target(system.log_prob, graphs)
+            kernel = make_kernel(name.removeprefix("plain_"), target, options.leapfrog_steps)
+            kernel = system.faster_hmc(kernel) if device.type == "cpu" else kernel
+            moves = LocalMoves(kernel, Composite([]))
         else:
-            target = graphed_target(moves.kernel.target, self.setup.speedups(None, 0).graphs)
+            tuned = moves.kernel
+            target = graphed_target(tuned.target, graphs)
             kernel = make_kernel(name, target, options.leapfrog_steps)
-            if kernel == replace(moves.kernel, target=target, step_size=kernel.step_size):
-                return points, replace(moves, kernel=replace(moves.kernel, target=target))
+            if type(kernel) is type(tuned) and not options.leapfrog_steps:
+                return points, replace(moves, kernel=replace(kernel, step_size=tuned.step_size))
             moves = replace(moves, kernel=kernel)
         return moves.warmed_up(points, self.generator)
 
@@ -124,5 +130,5 @@ class KernelSampler(ChainSampler):
         for _ in range(min(rows, self.recorder.rows_left)):
             self.state, acceptance = self.kernel.step(self.state, self.generator)
             steps.append((self.state.position, self.state.log_prob, acceptance.float()))
-        position, log_prob, acceptance = map(torch.cat, zip(*steps, strict=True))
+        position, log_prob, acceptance = map(joined, zip(*steps, strict=True))
         self.record(State(position, log_prob), acceptance)

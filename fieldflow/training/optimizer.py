@@ -47,11 +47,13 @@ class GuardedAdam:
         usual = torch.where(self.usual_norm > 0, self.usual_norm, norm)
         clipped = torch.minimum(norm, CLIP_RATIO * usual)
         self.usual_norm = torch.where(finite, torch.lerp(usual, clipped, 0.1), self.usual_norm)
-        gradient = gradient * (clipped / norm.clamp(min=1e-30))
+        scale = torch.where(finite, clipped / norm.clamp(min=1e-30), 0.0)
+        gradient = gradient.nan_to_num(0, 0, 0).mul_(scale)
 
-        self.mean = torch.where(finite, self.mean.lerp(gradient, 1 - MOMENTUM), self.mean)
-        variance = self.variance.lerp(gradient.square(), 1 - VARIANCE_MEMORY)
-        self.variance = torch.where(finite, variance, self.variance)
-        spread = (self.variance / (1 - VARIANCE_MEMORY**self.taken)).sqrt() + 1e-8
-        update = self.mean / (1 - MOMENTUM**self.taken) / spread
-        self.weights -= learning_rate * self.rate_factors * torch.where(finite, update, 0.0)
+        # In place, and skipping by a factor of zero: a large flow has a million weights.
+        counts, taken = finite.to(norm.dtype), self.taken.clamp(min=1)
+        self.mean.lerp_(gradient, counts * (1 - MOMENTUM))
+        self.variance.lerp_(gradient.square_(), counts * (1 - VARIANCE_MEMORY))
+        spread = (self.variance / (1 - VARIANCE_MEMORY**taken)).sqrt_().add_(1e-8)
+        rates = self.rate_factors * (counts * learning_rate / (1 - MOMENTUM**taken))
+        self.weights.addcdiv_(rates.mul_(self.mean), spread, value=-1)

@@ -16,7 +16,7 @@ class RareStates:
     """A bias on the training target that lifts rare states and regions to a set share of it.
 
     The flow then draws them more often, and the weights undo the bias. A named state is lifted
-    however rare it is, if it is metastable: local moves leave it a fifth of its fair share of the
+    however rare it is, if it is metastable: local moves leave it a twentieth of its fair share of the
     walkers. A region is lifted only so far, since most rare ones are barriers.
     """
 
@@ -26,7 +26,7 @@ class RareStates:
         self.system, style = system, system.training_style
         held = system.in_states(walkers).double().mean(0)
         regions = held.new_ones(system.in_regions(walkers).shape[1])
-        metastable = held * len(held) >= 0.2
+        metastable = held * len(held) >= 0.05
         self.log_share = torch.cat(
             [style.rare_share * metastable, style.region_share * regions]
         ).log()

@@ -5,7 +5,7 @@ from helpers import seeded
 
 import fieldflow as ff
 from fieldflow.flows.basis import Basis
-from fieldflow.lattice.clusters import Cluster
+from fieldflow.lattice.kernels import Cluster
 
 
 def fields(system):
