@@ -65,6 +65,8 @@ class Vibrations(Bijection):
     conformation's own mean and scales.
     """
 
+    rate_factor = 2.5  # its path gradient is far less noisy than the torsions' gradient
+
     def __init__(self, dim: int, soft: int, hidden: int, couplings: int) -> None:
         super().__init__(dim=dim, soft=soft, hidden=hidden, couplings=couplings)
         self.soft, stiff, features = soft, dim - soft, 2 * HARMONICS * soft

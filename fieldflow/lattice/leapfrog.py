@@ -13,7 +13,7 @@ CHAINS_AT_ONCE = 64
 def trajectories(
     fields: np.ndarray, action: Action, step: np.ndarray, leaps: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For fields (sites, chains): where they end, the action there, and the kinetic energy gained."""
+    """For fields (sites, chains): where they end, the action there, and the kinetic gain."""
     ends = np.empty(fields.shape, fields.dtype)
 
     def run(block: slice, bits: SFC64) -> np.ndarray:

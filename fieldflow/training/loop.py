@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
 
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.job import Job
@@ -22,7 +25,7 @@ from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import Weights
 from fieldflow.flows.foreign import AnyFlow, as_flow
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.training.schedule import WINDOW, Schedule
+from fieldflow.training.schedule import GLANCE, WINDOW, Schedule
 from fieldflow.training.start import first_flow
 from fieldflow.training.trainer import Trainer
 
@@ -31,12 +34,15 @@ PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each 
 FEWEST_WALKERS_PER_RANK = 8
 SMALLER_STEPS, SMALLER_SHARE = 600, 0.25  # the most that a smaller system gets of the budget
 
+RareFactor = Annotated[Positive, Field(le=2)]
+
 
 class TrainOptions(Section):
     steps: NonNegative | None = None
     seconds: Positive | None = None
     walkers: BatchSize | None = None
     learning_rate: Positive = 0.02
+    rare_factor: RareFactor = 1.0
 
     def require_room(self, setup: Setup) -> None:
         """A step takes the draws through the flow and back, and the walkers back."""
@@ -53,6 +59,7 @@ def train(
     seconds: Positive | None = None,
     walkers: BatchSize | None = None,
     learning_rate: Positive = 0.02,
+    rare_factor: RareFactor = 1.0,
     seed: NonNegative = 0,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -63,12 +70,17 @@ def train(
 
     Training ends after `steps`, which is reproducible, or `seconds`, whichever is first. With
     neither it ends when the flow stops improving. Each step uses `walkers` persistent chains and
-    as many fresh draws.
+    as many fresh draws. `rare_factor` scales the share of its draws that the flow gives to rare
+    states and regions.
     """
     setup = Setup.of(system, seed, device, precision, compile)
     start = None if flow is None else as_flow(flow)
     options = TrainOptions(
-        steps=steps, seconds=seconds, walkers=walkers, learning_rate=learning_rate
+        steps=steps,
+        seconds=seconds,
+        walkers=walkers,
+        learning_rate=learning_rate,
+        rare_factor=rare_factor,
     )
     return trained(setup, options, start, lambda job: job.finish(progress)).result()
 
@@ -123,8 +135,9 @@ class Training(Job):
             self.schedule = Schedule(steps=0, seconds=None)
         passes = (options.steps or 0) * PASSES_PER_STEP * count
         speedups = setup.speedups(flow, passes, options.seconds or 0.0)
+        share = count // ranks.size
         self.trainer = Trainer(
-            system, flow, points, moves, own, speedups, ranks, count // ranks.size
+            system, flow, points, moves, own, speedups, ranks, share, options.rare_factor
         )
         self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
         self._note = ""
@@ -145,7 +158,7 @@ class Training(Job):
         now = self.trainer.steps, self.seconds
         rate = self.learning_rate * self.schedule.rate_factor(*now)
         self.mismatches[now[0] % WINDOW] = self.trainer.step(rate, self.schedule.temperature(*now))
-        if (steps := self.trainer.steps) % WINDOW == 0:
+        if (steps := self.trainer.steps) % GLANCE == 0:
             mismatch = self.mismatches.nanmean().item()
             self.schedule.observe(steps, self.seconds, mismatch)
             self._note = f"step {steps}, mismatch {mismatch:.4f}"

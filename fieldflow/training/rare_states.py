@@ -10,26 +10,26 @@ from fieldflow.core.system import System
 
 MEMORY_STEPS = 50
 LARGEST_REGION_LIFT = math.log(30)
+METASTABLE_SHARE = 0.05
 
 
 class RareStates:
     """A bias on the training target that lifts rare states and regions to a set share of it.
 
     The flow then draws them more often, and the weights undo the bias. A named state is lifted
-    however rare it is, if it is metastable: local moves leave it a twentieth of its fair share of the
+    however rare it is, if it is metastable: local moves leave it some of its fair share of the
     walkers. A region is lifted only so far, since most rare ones are barriers.
     """
 
     saved = ("log_mass",)
 
-    def __init__(self, system: System, walkers: Tensor) -> None:
+    def __init__(self, system: System, walkers: Tensor, factor: float) -> None:
         self.system, style = system, system.training_style
         held = system.in_states(walkers).double().mean(0)
         regions = held.new_ones(system.in_regions(walkers).shape[1])
-        metastable = held * len(held) >= 0.05
-        self.log_share = torch.cat(
-            [style.rare_share * metastable, style.region_share * regions]
-        ).log()
+        metastable = held * len(held) >= METASTABLE_SHARE
+        shares = torch.cat([style.rare_share * metastable, style.region_share * regions])
+        self.log_share = (factor * shares).log()
         self.largest = torch.cat([torch.full_like(held, math.inf), LARGEST_REGION_LIFT * regions])
         # Running sums of probability, as logarithms: overall, and then in each state and region.
         self.log_mass = held.new_full((1 + len(self.largest),), -math.inf)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 RAMP_STEPS = 30
-WINDOW = 150  # steps between looks at the mismatch
+WINDOW, GLANCE = 150, 50  # steps over which the mismatch is averaged, and between looks at it
 # A window stalls if the mismatch falls by less than this share of it plus this amount.
 SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.004
 STALLS = 4
 COOLING_SHARE, COOLING_STEPS = 0.2, 2 * WINDOW  # of a budget, and with none
-GOOD_ENOUGH = 0.001  # a mismatch that means an ESS of 0.996
+NEARLY_EXACT = 0.015  # a mismatch that means an ESS of 0.94, which leaves little to gain
 
 
 @dataclass
@@ -32,11 +32,11 @@ class Schedule:
         """Take the mean mismatch of the latest window."""
         if self.temperature(step - WINDOW, elapsed) > 1:
             return
-        if not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN:
+        if mismatch < NEARLY_EXACT:
             self.stalls += 1
-        self.best = min(self.best, mismatch)
-        if self.best < GOOD_ENOUGH:
-            self.stalls = STALLS
+        elif step % WINDOW == 0:
+            self.stalls += not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN
+            self.best = min(self.best, mismatch)
 
     def progress(self, step: int, elapsed: float) -> tuple[float, str]:
         """The fraction done, and the limit that is nearest."""

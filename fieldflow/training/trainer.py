@@ -39,10 +39,11 @@ class Trainer:
         speedups: Speedups = EAGER,
         ranks: Ranks = ALONE,
         count: int | None = None,
+        rare_factor: float = 1.0,
     ) -> None:
         """It keeps the first `count` walkers. All of them show which states are metastable."""
         self.flow, self.moves, self.generator, self.ranks = flow, moves, generator, ranks
-        self.rare_states = RareStates(system, walkers)
+        self.rare_states = RareStates(system, walkers, rare_factor)
         self.walkers = walkers[:count]
         self.walker_log_prob = system.log_prob(self.walkers)
         self.optimizer = GuardedAdam(flow)
