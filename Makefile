@@ -25,10 +25,8 @@ lint: install
 	$(BIN)/mypy
 
 benchmark: install
-	$(BIN)/python scripts/benchmark_lattice.py
-	$(BIN)/python scripts/benchmark_large_lattices.py
-	$(BIN)/python scripts/benchmark_molecules.py
-	$(BIN)/python scripts/benchmark_runs.py
+	$(BIN)/pip install --quiet --editable ".[benchmark]"
+	$(BIN)/python -m scripts.benchmark $(PARTS)
 
 validate: install
 	$(BIN)/python scripts/validate.py

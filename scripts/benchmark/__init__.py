@@ -1,0 +1,1 @@
+"""Every path that users call, timed beside its best peer."""

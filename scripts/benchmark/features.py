@@ -1,0 +1,63 @@
+"""Measurements that lattices and molecules share."""
+
+from collections.abc import Iterator
+from statistics import median
+
+import torch
+
+import fieldflow as ff
+from fieldflow.core.runtime import batch_size
+
+from .timing import REPEATS, Row, calls_per_second, command_run, median_seconds
+
+GOAL = 0.01  # kT
+
+
+def trained(system: ff.System, draws: int, **options: object) -> tuple[ff.Flow, ff.WeightedDraws]:
+    flow = ff.train(system, device="cpu", **options)
+    return flow, ff.neural_is(system, flow, draws=draws)
+
+
+def quality(flow: ff.Flow, samples: ff.WeightedDraws) -> str:
+    record, fault = flow.record, f". Withheld: {samples.fault}" if samples.fault else ""
+    return (
+        f"ESS {samples.ess:.3f} on {samples.draws:,} draws, after {record.steps:,} steps and "
+        f"{record.target_evaluations:.1e} evaluations{fault}"
+    )
+
+
+def samplers(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Iterator[Row]:
+    """Whole calls. The costly samplers get a fraction of the draws."""
+    shares = {ff.neural_is: 1, ff.flow_mcmc: 1, ff.neutra_mcmc: 8, ff.hybrid: 16, ff.annealed: 16}
+    rates = []
+    for sampler, share in shares.items():
+        seconds = median_seconds(sampler, system, flow, draws=draws // share)
+        rates.append(f"`{sampler.__name__}` {draws // share / seconds:,.0f}")
+    yield Row(f"{label}: draws a second, by the API", ", ".join(rates))
+
+
+def global_moves(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Row:
+    """Every move counts, also those of the warm-up, which is a fifth as long as the chains."""
+    batch = batch_size(system.dim, flow.device)
+    with torch.no_grad():
+        raw = batch * calls_per_second(lambda: flow.sample(batch))
+    moves = 1.2 * draws / median_seconds(ff.flow_mcmc, system, flow, draws=draws, local_steps=0)
+    return Row(
+        f"{label}: flow-MCMC with no local steps",
+        f"{moves:,.0f} moves a second",
+        f"The flow's raw draws: {raw:,.0f}",
+        moves / raw,
+    )
+
+
+def to_answer(name: str, quantity: str, *changes: str) -> tuple[float, str]:
+    """The median time of the command over a few seeds, and each seed's answer."""
+    times, answers = [], []
+    for seed in range(REPEATS):
+        goal = f"sample.errors={{{quantity}: {GOAL}}}"
+        with command_run(name, *changes, goal, f"seed={seed}") as (run, cost):
+            if run.results.imprecise:
+                raise RuntimeError(f"{name} missed its goal: {run.results.estimates[quantity]}")
+            times.append(cost.seconds)
+            answers.append(str(run.results.estimates[quantity]))
+    return median(times), f"{median(times):.1f} s: {', '.join(answers)}"

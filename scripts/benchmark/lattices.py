@@ -1,0 +1,134 @@
+"""Lattice fields, beside flowMC, normflows and BlackJAX."""
+
+from collections.abc import Iterator
+
+import torch
+from arviz_stats.base import array_stats
+
+import fieldflow as ff
+from fieldflow.core.setup import Setup
+from fieldflow.samplers.local_mcmc import LocalMcmc
+from fieldflow.samplers.markov import ChainOptions
+from fieldflow.samplers.recorder import Request
+
+from . import peer_jax, peer_normflows
+from .features import GOAL, global_moves, quality, samplers, to_answer, trained
+from .timing import (
+    Row,
+    calls_per_second,
+    command_run,
+    config,
+    in_fresh_process,
+    median_seconds,
+    python,
+    timed,
+)
+
+TRAINING_SECONDS = 120
+CHAINS = 256
+API_SCRIPT = """
+import fieldflow as ff
+system = ff.Phi4Chain(sites=64, b=0.01)
+flow = ff.train(system, device="cpu")
+assert ff.neural_is(system, flow, draws=300_000).delta_f("minus").error < {goal}
+"""
+
+
+def critical(side: int) -> ff.Phi4:
+    return ff.load_config(config(f"lattice_{side}x{side}")).system
+
+
+def chain_to_answer() -> Iterator[Row]:
+    settings = ff.load_config(config("quickstart"))
+    exact = settings.reference["delta_f.minus"][0]
+    theirs = in_fresh_process(peer_jax.flowmc_delta_f, settings.system.action)
+    seconds = theirs.seconds_to(GOAL, exact)
+    peer = f"flowMC: {seconds:,.0f} s, scaled from {theirs}"
+    for methods, changes in {"all three": (), "`neural_is`": ("sample.methods=neural_is",)}.items():
+        ours, text = to_answer("quickstart", "delta_f.minus", "train={}", *changes)
+        yield Row(f"Chain, 64 sites: command to delta F, {methods}", text, peer, seconds / ours)
+        peer = "flowMC"
+    ours = median_seconds(python, "-c", API_SCRIPT.format(goal=GOAL))
+    yield Row("Chain, 64 sites: script to delta F", f"{ours:.1f} s", peer, seconds / ours)
+    flow = ff.train(settings.system, device="cpu")
+    yield global_moves("Chain, 64 sites", settings.system, flow, 400_000)
+
+
+def long_chain() -> Iterator[Row]:
+    found = trained(ff.Phi4Chain(sites=4096), 20_000, seconds=TRAINING_SECONDS)
+    yield Row(f"Chain, 4096 sites: {TRAINING_SECONDS} s of training", quality(*found))
+
+
+def critical_lattice() -> Iterator[Row]:
+    system, draws = critical(14), 200_000
+    flow, samples = trained(system, draws, seconds=TRAINING_SECONDS)
+    ess, rate = peer_normflows.ess_and_rate(system, TRAINING_SECONDS, draws // 2)
+    case = f"14x14: {TRAINING_SECONDS} s of training"
+    yield Row(case, quality(flow, samples), f"normflows: ESS {ess:.1g}")
+    ours = samples.ess * draws / median_seconds(ff.neural_is, system, flow, draws=draws)
+    peer = f"normflows: {ess * rate:.2g}"
+    yield Row("14x14: effective draws a second", f"{ours:,.0f}", peer, ours / (ess * rate))
+    yield global_moves("14x14", system, flow, draws)
+    yield from samplers("14x14", system, flow, 64_000)
+
+
+def untuned_lattice() -> Iterator[Row]:
+    system = "{kind: phi4, shape: [10, 6, 6], convention: hopping, kappa: 0.18, lambda: 1.1}"
+    changes = (f"system={system}", "reference={}", "train={}", "sample={draws: 32000}")
+    with command_run("lattice_14x14", *changes) as (run, cost):
+        yield Row("10x6x6, untuned: the command", _summary(run.results, cost.seconds))
+
+
+def large_lattices() -> Iterator[Row]:
+    for side in (32, 64):
+        with command_run(f"lattice_{side}x{side}") as (run, cost):
+            yield Row(f"{side}x{side}: the command", _summary(run.results, cost.seconds))
+
+
+def _summary(results: ff.Results, seconds: float) -> str:
+    flow, log_z = results.flow, results.estimates["log_z"]
+    return f"log Z = {log_z} in {seconds:.0f} s; ESS {flow.ess:.2f} in {flow.train_seconds:.0f} s"
+
+
+def local_steps() -> Iterator[Row]:
+    """Steps alone, with nothing recorded on either side, and then a whole call."""
+    system = critical(32)
+    for name, leaps in {"MALA": None, "HMC": 8}.items():
+        theirs = in_fresh_process(peer_jax.blackjax_rate, system.action, CHAINS, leaps)
+        peer = f"BlackJAX: {theirs:,.0f}"
+        for kernel in (f"plain_{name.lower()}", name.lower()):
+            ours = _steps_per_second(system, kernel)
+            case = f"32x32, {CHAINS} chains: `{kernel}` steps a second"
+            yield Row(case, f"{ours:,.0f}", peer, ours / theirs)
+        options = {"kernel": f"plain_{name.lower()}", "chains": CHAINS, "device": "cpu"}
+        ours = 1200 / median_seconds(ff.local_mcmc, system, draws=1000 * CHAINS, **options)
+        case = f"32x32, {CHAINS} chains: `{options['kernel']}`, with set-up and observables"
+        yield Row(case, f"{ours:,.0f}", peer, ours / theirs)
+
+
+@torch.no_grad()
+def _steps_per_second(system: ff.Phi4, kernel: str) -> float:
+    options = ChainOptions(chains=CHAINS, kernel=kernel)
+    job = LocalMcmc(Setup.of(system, 0, "cpu", "auto"), Request(CHAINS), options)
+
+    def step() -> None:
+        job.state, _ = job.kernel.step(job.state, job.generator)
+
+    return calls_per_second(step)
+
+
+def clusters() -> Iterator[Row]:
+    """Effective draws of abs(m) over a whole call, whatever its checks say."""
+
+    def rate(draws: int, **options: object) -> float:
+        samples, seconds = timed(ff.local_mcmc, critical(32), draws=draws, device="cpu", **options)
+        return float(array_stats.ess(samples.series["abs_magnetization"], method="mean")) / seconds
+
+    rate(1000)  # numba compiles, once for each installation
+    plain = max(
+        rate(64_000, chains=128, kernel="plain_hmc", leapfrog_steps=leaps)
+        for leaps in (16, 48, 128)
+    )
+    ours = rate(100_000)
+    case = "32x32: effective draws of abs(m) a second, by clusters"
+    yield Row(case, f"{ours:,.0f}", f"`plain_hmc` at its best length: {plain:,.0f}", ours / plain)
