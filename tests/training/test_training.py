@@ -9,6 +9,7 @@ import fieldflow as ff
 from fieldflow.core import job
 from fieldflow.training.objective import excess, forward_kl_factors
 from fieldflow.training.optimizer import GuardedAdam
+from fieldflow.training.rare_states import RareStates
 
 SMALL = ff.Phi4(shape=(2, 2), convention="standard", m2=1, lam=0)
 
@@ -98,3 +99,13 @@ def test_pooled_gradient_is_that_of_the_forward_kl():
         gradients.append(factors @ (x - mu))
     error = torch.stack(gradients).std() / 20**0.5
     assert abs(torch.stack(gradients).mean() - mu) < 4 * error < 0.02
+
+
+@pytest.mark.parametrize("factor", [1, 0.2])
+def test_a_rare_state_that_holds_few_walkers_is_lifted_to_its_share(factor):
+    walkers = torch.tensor([[1.0] * 4] * 122 + [[-1.0] * 4] * 6)
+    log_weight = torch.where(walkers[:, 0] > 0, 0.0, -12.0).double()
+    rare = RareStates(SMALL, walkers, factor)
+    bias, _ = rare.bias(walkers, log_weight, rare.log_mass)
+    share = (log_weight + bias).softmax(0)[-6:].sum()
+    assert share.item() == pytest.approx(factor * SMALL.training_style.rare_share, rel=0.03)
