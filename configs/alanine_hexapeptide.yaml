@@ -1,6 +1,7 @@
 system: ../systems/alanine_hexapeptide/system.yaml
 train:
   seconds: 3600
+  walkers: 256
 sample:
   methods: [neural_is, flow_mcmc]
   draws: 1000000

@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait until a command needs them, so that --help is quick."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,7 +42,8 @@ def run(config: ConfigFile, out: Folder = None, overrides: Overrides = None) -> 
     a signal or the time limit stopped it.
     """
     with _exit_statuses(), listening():
-        from fieldflow.pipeline import runner
+        with _importing():
+            from fieldflow.pipeline import runner
 
         if not runner.run(config, out, overrides or ()).complete:
             raise typer.Exit(INCOMPLETE)
@@ -51,7 +53,8 @@ def run(config: ConfigFile, out: Folder = None, overrides: Overrides = None) -> 
 def resume(folder: RunFolder, overrides: Overrides = None) -> None:
     """Continue a stopped run, or extend a finished one with --set sample.draws=N."""
     with _exit_statuses(), listening():
-        from fieldflow.pipeline import runner
+        with _importing():
+            from fieldflow.pipeline import runner
 
         if not runner.resume(folder, overrides or ()).complete:
             raise typer.Exit(INCOMPLETE)
@@ -60,7 +63,8 @@ def resume(folder: RunFolder, overrides: Overrides = None) -> None:
 @app.command()
 def report(folder: RunFolder, trust: Trust = False) -> None:
     """Write report.html in a run folder, also while the run is going."""
-    from fieldflow.report.page import write_report
+    with _importing():
+        from fieldflow.report.page import write_report
 
     with _exit_statuses():
         typer.echo(f"Wrote {write_report(folder, trust)}")
@@ -69,11 +73,23 @@ def report(folder: RunFolder, trust: Trust = False) -> None:
 @app.command()
 def check(config: ConfigFile, overrides: Overrides = None) -> None:
     """Validate a config and say what it describes, without training."""
-    from fieldflow.pipeline.loading import load_config
-    from fieldflow.pipeline.tables import print_understood
+    with _importing():
+        from fieldflow.pipeline.loading import load_config
+        from fieldflow.pipeline.tables import print_understood
 
     with _exit_statuses():
         print_understood(load_config(config, overrides or ()))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live to the end, and looking for garbage among them would cost about a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit
+import scipy  # which loads each submodule on its first use
 
 from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.chunks import Chunk
@@ -27,7 +26,10 @@ def bridge(chunks: Sequence[Chunk], bins: Bins) -> tuple[float, np.ndarray, floa
 
     def sides(log_z: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for chunk in chunks:
-            yield expit(log_z - chunk["log_weight"]), expit(chunk["flow_log_weight"] - log_z)
+            yield (
+                scipy.special.expit(log_z - chunk["log_weight"]),
+                scipy.special.expit(chunk["flow_log_weight"] - log_z),
+            )
 
     def imbalance(log_z: float) -> float:
         return sum(down.sum() - up.sum() for down, up in sides(log_z))
@@ -35,7 +37,7 @@ def bridge(chunks: Sequence[Chunk], bins: Bins) -> tuple[float, np.ndarray, floa
     draws = bins.chains * bins.length
     margin = 1 + np.log(draws)
     low = min(extremes[:, 0].min(), extremes[:, 2].max()) - margin
-    log_z = brentq(imbalance, low, extremes.max() + margin, xtol=1e-9, maxiter=500)
+    log_z = scipy.optimize.brentq(imbalance, low, extremes.max() + margin, xtol=1e-9, maxiter=500)
     terms, slopes, squares = bins.means(
         np.stack([up - down, down * (1 - down) + up * (1 - up), np.square(up - down)])
         for down, up in sides(log_z)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.bridge import bridge
 from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
+from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
 
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
@@ -72,7 +72,7 @@ class Chains(Samples):
         for row in (0, *self.moments.rows([f"population.{state}"])):
             terms = self.moments.terms[row]
             if (spread := terms.std()) > 0:
-                ess = array_stats.ess(terms / spread, method="mean")
+                ess = ess_of_mean(terms / spread)
                 counts.append(float(ess * self.moments.covariance[row, row] / spread**2))
         return self._share(state) * min(counts)
 
@@ -88,7 +88,7 @@ class Chains(Samples):
         if fault := _disagreement(terms, "it"):
             raise Withheld(fault)
         between_chains = terms.mean(1).var(ddof=1) / len(terms)
-        ess = 1 / max(1 / array_stats.ess(terms, method="mean"), between_chains)
+        ess = 1 / max(1 / ess_of_mean(terms), between_chains)
         if ess < MIN_ESS:
             raise Withheld(
                 f"the chains hold {ess:.0f} effective draws, and {MIN_ESS} are needed. "
@@ -134,9 +134,7 @@ class Chains(Samples):
 
 
 def _disagreement(terms: np.ndarray, subject: str) -> str | None:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = array_stats.rhat(terms, method="split")
-    if r_hat > MAX_R_HAT:
+    if (r_hat := split_r_hat(terms)) > MAX_R_HAT:
         return (
             f"the chains disagree on {subject} (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "
             "Take more draws on fewer chains, or train longer"

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fieldflow.estimation.statistics import pareto_shape
+
 MAX_PARETO_K, FEWEST_FOR_A_TAIL = 0.7, 30
 MAX_UNCOVERED, STRAY_WALKERS = 0.02, 2
 
@@ -57,14 +59,11 @@ class Weights:
 
         It is infinite if there are too few distinct weights to tell.
         """
-        from arviz_stats.base import array_stats  # slow to import, and seldom needed
-
         top = np.sort(self.largest)[-5 * _tail_length(self.count) :]
         top = np.unique(top[top > top[-1] - 700])  # ArviZ cannot fit ties, such as many zeros
         if len(top) < FEWEST_FOR_A_TAIL:
             return math.inf
-        # With so small an efficiency, ArviZ fits the top fifth of what it is given.
-        return float(array_stats.pareto_khat(np.exp(top - top[-1])[None], r_eff=1e-9, tail="right"))
+        return pareto_shape(np.exp(top - top[-1]))
 
     def uncovered(self, walker_log_weight: np.ndarray) -> float:
         """The share of walkers whose weight is beyond all those drawn and would matter, or zero.

@@ -7,14 +7,13 @@ which no flow draws and no walker stays in, so none of the other checks can see 
 from functools import lru_cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from fieldflow.core.estimate import Withheld
 from fieldflow.core.setup import Setup
 from fieldflow.estimation.chunks import SERIES
 from fieldflow.estimation.samples import Samples
 from fieldflow.lattice.field import ScalarField
-from fieldflow.lattice.potential import MeanForce, PotentialOptions
+from fieldflow.lattice.potential import MeanForce, PotentialOptions, integral
 
 RARE = 0.01  # above this population, the edge is either negligible or visited
 EDGE = 1 / 3  # of the grid, which reaches a little beyond the wells
@@ -48,9 +47,7 @@ def edge_share(system: ScalarField) -> tuple[float, float]:
     distance = np.linspace(0, job.grid[-1], 4096)
     # The chains that began as two domains heal where they should. The others seldom break up.
     force = job.forces().mean(0)[:, 1::2].mean(1)
-    potential = CubicSpline(job.grid, force).antiderivative()(
-        -np.sign(system.action.field) * distance
-    )
+    potential = integral(job.grid, force)(-np.sign(system.action.field) * distance)
     density = np.exp(-system.dim * (potential - potential.min()))
     width = EDGE * job.grid[-1]
     return width, float(density[distance < width].sum() / density.sum())

@@ -7,9 +7,9 @@ reach the barrier between the wells however high it is.
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import scipy  # which loads each submodule on its first use
 import torch
 from pydantic import Field
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from fieldflow.core.job import Job
@@ -118,17 +118,17 @@ class MeanForce(Job):
     def result(self) -> Potential:
         halves = self.forces()
         force, grid = halves.mean(0), np.array(self.grid)
-        curves = CubicSpline(grid, force).antiderivative()(grid)
+        curves = integral(grid, force)(grid)
         lowest = int(curves.mean(1).argmin())
         curves -= curves[lowest]
         # The change from halving the grid is a generous bound on the error of the integral.
-        coarse = CubicSpline(grid[::2], force.mean(1)[::2]).antiderivative()
+        coarse = integral(grid[::2], force.mean(1)[::2])
         bias = coarse(grid) - coarse(grid[lowest]) - curves.mean(1)
         value, error = curves.mean(1), np.hypot(_error_of_mean(curves), bias)
 
         # Gaps of one sign add up in the integral, where each alone would pass.
         gaps = [halves[1] - halves[0], force[:, ::2] - force[:, 1::2]]
-        gaps += [(area := CubicSpline(grid, g).antiderivative()(grid)) - area[lowest] for g in gaps]
+        gaps += [(area := integral(grid, g)(grid)) - area[lowest] for g in gaps]
         fine = [abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force) for gap in gaps]
         stuck = np.flatnonzero(~np.all(fine, 0))
         for point in stuck:
@@ -160,3 +160,7 @@ class MeanForce(Job):
 def _error_of_mean(replicas: np.ndarray, scale: np.ndarray | float = 0.0) -> np.ndarray:
     """With a floor for the rounding of numbers of that scale, since a free field has no noise."""
     return replicas.std(1, ddof=1) / np.sqrt(replicas.shape[1]) + 1e-6 * np.abs(scale).max()
+
+
+def integral(grid: np.ndarray, force: np.ndarray) -> "scipy.interpolate.PPoly":
+    return scipy.interpolate.CubicSpline(grid, force).antiderivative()

@@ -130,7 +130,8 @@ class Trainer:
 
 
 def _gradients(outputs: Tensor, inputs: Sequence[Tensor], factors: Tensor) -> Sequence[Tensor]:
-    return torch.autograd.grad(outputs, inputs, factors, materialize_grads=True)
+    """As a scalar: given factors of its own, torch would import SymPy to check their shape."""
+    return torch.autograd.grad((outputs * factors).sum(), inputs, materialize_grads=True)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:

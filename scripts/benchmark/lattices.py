@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import torch
-from arviz_stats.base import array_stats
 
 import fieldflow as ff
 from fieldflow.core.setup import Setup
+from fieldflow.estimation.statistics import ess_of_mean
 from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.markov import ChainOptions
 from fieldflow.samplers.recorder import Request
@@ -41,7 +41,7 @@ def critical(side: int) -> ff.Phi4:
 def chain_to_answer() -> Iterator[Row]:
     settings = ff.load_config(config("quickstart"))
     exact = settings.reference["delta_f.minus"][0]
-    theirs = in_fresh_process(peer_jax.flowmc_delta_f, settings.system.action)
+    theirs = in_fresh_process(peer_jax.flowmc_delta_f, settings.system)
     seconds = theirs.seconds_to(GOAL, exact)
     peer = f"flowMC: {seconds:,.0f} s, scaled from {theirs}"
     for methods, changes in {"all three": (), "`neural_is`": ("sample.methods=neural_is",)}.items():
@@ -122,7 +122,7 @@ def clusters() -> Iterator[Row]:
 
     def rate(draws: int, **options: object) -> float:
         samples, seconds = timed(ff.local_mcmc, critical(32), draws=draws, device="cpu", **options)
-        return float(array_stats.ess(samples.series["abs_magnetization"], method="mean")) / seconds
+        return ess_of_mean(samples.series["abs_magnetization"]) / seconds
 
     rate(1000)  # numba compiles, once for each installation
     plain = max(

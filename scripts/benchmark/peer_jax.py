@@ -7,13 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
+import fieldflow as ff
 from fieldflow.lattice.action import Action
 
 from .peer_result import PeerResult
 from .timing import calls_per_second
 
 STEPS_PER_CALL = 50
+FLOWMC_CHAINS = 200
 
 
 def log_density(action: Action) -> Callable[[Any], Any]:
@@ -61,29 +64,42 @@ def blackjax_rate(action: Action, chains: int, leapfrog_steps: int | None) -> fl
     )
 
 
-def flowmc_delta_f(action: Action, chains: int = 500) -> PeerResult:
-    """With the settings of its guide, and chains that start in both wells as fieldflow's do."""
+def flowmc_delta_f(system: ff.Phi4Chain) -> PeerResult:
+    """It gets fieldflow's whitened coordinates and starting points, which lie in both wells.
+
+    Its guide's 600 epochs of 10,000 examples would take half an hour. It takes more and smaller
+    optimizer steps instead.
+    """
+    action, whitening = system.action, system.preconditioner()
+    matrix = whitening(torch.eye(system.dim, dtype=torch.float64))[0].float().numpy()
+    points = system.starting_points(system.log_prob, FLOWMC_CHAINS, torch.Generator())
+    start = whitening.inverse(points)[0].float().numpy()
     started = time.perf_counter()
     import jax
     from flowMC.resource_strategy_bundle.RQSpline_MALA import RQSpline_MALA_Bundle
     from flowMC.Sampler import Sampler
 
-    target, keys = log_density(action), jax.random.split(jax.random.key(0), 3)
+    target, keys = log_density(action), jax.random.split(jax.random.key(0))
     bundle = RQSpline_MALA_Bundle(
         keys[0],
-        chains,
+        FLOWMC_CHAINS,
         action.volume,
-        lambda point, data: target(point),
-        n_local_steps=25,
-        n_global_steps=25,
-        n_training_loops=20,
-        n_production_loops=10,
-        n_epochs=30,
-        mala_step_size=0.3 / math.sqrt(action.stiffness),
+        lambda point, data: target(point @ matrix),
+        n_local_steps=100,
+        n_global_steps=10,
+        local_thinning=10,
+        n_training_loops=40,
+        n_production_loops=60,
+        n_epochs=2,
+        batch_size=250,
+        n_max_examples=5000,
+        learning_rate=3e-3,
+        mala_step_size=0.5,
+        adapt_step_size_per_dim=False,  # the spread of the softest mode is that of both wells
     )
     sampler = Sampler(
         n_dim=action.volume,
-        n_chains=chains,
+        n_chains=FLOWMC_CHAINS,
         rng_key=keys[1],
         resource_strategy_bundles=bundle,
         checkpoint_interval=0,
@@ -96,11 +112,10 @@ def flowmc_delta_f(action: Action, chains: int = 500) -> PeerResult:
         return end_training(*arguments)
 
     sampler.strategies["update_state"] = clocked
-    well = np.tanh(8 * np.sin(np.linspace(0, np.pi, action.volume + 2)[1:-1]) / np.pi)
-    noise = 0.05 * jax.random.normal(keys[2], (chains, action.volume))
-    sampler.sample(np.resize([1, -1], (chains, 1)) * well + noise, {})
-    minus = (np.asarray(sampler.resources["positions_production"].data).sum(2) < 0).mean(1)
-    share, error = minus.mean(), minus.std(ddof=1) / math.sqrt(chains)
+    sampler.sample(jax.numpy.asarray(start), {})
+    fields = np.asarray(sampler.resources["positions_production"].data) @ matrix
+    minus = (fields.sum(2) < 0).mean(1)
+    share, error = minus.mean(), minus.std(ddof=1) / math.sqrt(len(minus))
     return PeerResult(
         math.log((1 - share) / share),
         error / (share * (1 - share)),
