@@ -1,5 +1,6 @@
 """Tables of numbers in text files."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -29,20 +30,33 @@ def read_table(path: Path, key: str) -> np.ndarray:
     if not lines:
         raise InputError(f"{key}: {path} is empty")
     separator = next((mark for mark in SEPARATORS if mark in lines[-1][1]), None)
-    rows = [(n, [cell.strip(' "') for cell in line.rstrip().split(separator)]) for n, line in lines]
-    if all(_number(cell) is None for cell in rows[0][1]) and len(rows) > 1:
-        if "" in rows[0][1]:
-            raise InputError(f"{key}: {path} has a column with no name. If it is an index, drop it")
+    rows = [(number, _cells(line, separator)) for number, line in lines]
+    if not any(cells[-1] for _, cells in rows):  # a separator ends every line
+        rows = [(number, cells[:-1]) for number, cells in rows]
+    top, names = rows[0]
+    if all(_number(name) is None for name in names) and len(rows) > 1:
+        if "" in names:
+            raise InputError(
+                f"{key}: {path}, line {top}: a column has no name. Remove any index column or title"
+            )
         del rows[0]
+    first, usual = (top, names) if separator else rows[0]  # names may hold spaces
     for number, cells in rows:
         place = f"{key}: {path}, line {number}"
         for cell in cells:
             if _number(cell) is None:
                 hint = ". Write decimals with a point" if "," in cell else ""
                 raise InputError(f"{place}: {cell!r} is not a finite number{hint}")
-        if len(cells) != len(rows[0][1]):
-            raise InputError(f"{place}: has {len(cells)} columns, not {len(rows[0][1])}")
+        if len(cells) != len(usual):
+            raise InputError(
+                f"{place}: has {len(cells)} columns, and line {first} has {len(usual)}"
+            )
     return np.array([cells for _, cells in rows], dtype=float)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    cells = next(csv.reader([line.rstrip()], delimiter=separator)) if separator else line.split()
+    return [cell.strip(' "') for cell in cells]
 
 
 def _number(cell: str) -> float | None:

@@ -94,6 +94,7 @@ def test_german_credit_against_nuts():
         "  1.5 2\n 3   4 \n\n",
         "\ufeffage,class\r\n1.5,2\r\n3,4\r\n",
         '"the age";"class"\n1.5;2\n3;4\n;\n',
+        '"age, years",class,\n1.5,2,\n3,4,\n',
         "# notes\nâge\tclass\n1.5\t2\n3\t4",
     ],
 )
@@ -111,6 +112,7 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("1,2\n3,", "line 2: '' is not"),
         ("1 2\n3 4 5", "line 2: has 3 columns"),
         (",age,class\n0,1,2", "index"),
+        ("amount,class\n1,250.5,1\n2,400,2", "line 2: has 3 columns, and line 1 has 2"),
     ],
 )
 def test_bad_tables_are_refused_by_cause(text, message, tmp_path):
