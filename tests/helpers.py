@@ -12,6 +12,7 @@ import fieldflow as ff
 from fieldflow.core.target import pullback
 from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.walkers import LocalMoves
+from fieldflow.training.rare_states import RareStates
 from fieldflow.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
@@ -56,7 +57,9 @@ def trainer_for(system, device="cpu", **options):
     walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
     preconditioner = system.preconditioner().to(walkers)
     moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
-    return Trainer(system, flow, walkers, moves, seeded(), **options)
+    return Trainer(
+        system, flow, walkers, moves, RareStates(system, walkers, 1), seeded(), **options
+    )
 
 
 def free_field(shape, m2, h=0.0):

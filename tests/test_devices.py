@@ -15,7 +15,7 @@ from fieldflow.core.speedups import Speedups
 from fieldflow.core.target import pullback
 from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tempering import Particles, Path
+from fieldflow.kernels.tempering import AnnealingPath, Particles
 from fieldflow.kernels.tuning import KERNELS, warm_up
 from fieldflow.samplers.flow_mcmc import FlowKernel
 from fieldflow.samplers.recorder import Recorder, Request
@@ -46,7 +46,7 @@ def every_kind_of_step(system, device, speedups, repeats=1):
         with torch.no_grad():
             kernel, state = warm_up(kernel, kernel.start(start), 1, seeded())
         outputs += [kernel.step_size, state.position]
-    path = Path(system.log_prob, trainer.flow, speedups)
+    path = AnnealingPath(system.log_prob, trainer.flow, speedups)
     for fraction in range(repeats):
         path.fraction.fill_(1 / (2 + fraction))
         log_prob = path.log_prob(start).view(4, 4)

@@ -5,11 +5,13 @@ import shutil
 from dataclasses import astuple
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from helpers import assert_agrees, free_field, seeded
+from helpers import ROOT, assert_agrees, catalogue, free_field, seeded
 
 import fieldflow as ff
+from fieldflow.molecule.coordinates import Coordinates
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FOLDERS = sorted((FIXTURES / "format_1").iterdir())
@@ -69,3 +71,40 @@ def test_stored_checkpoints_resume(name, tmp_path, capsys):
     exact = free_field((2, 2), 1, 0.2)["magnetization"]
     for method in results.methods.values():
         assert_agrees(method.estimates["magnetization"], exact, within=0.03)
+
+
+@pytest.fixture
+def other_rounding(monkeypatch):
+    """Once called, planar atoms relax to the other one of pi and -pi."""
+    build = Coordinates.__init__
+
+    def flipped(self, *arguments):
+        build(self, *arguments)
+        planar = self.reference.abs() > 3
+        self.align_with(self.reference - 2 * torch.pi * self.reference.sign() * planar)
+
+    return lambda: monkeypatch.setattr(Coordinates, "__init__", flipped)
+
+
+def test_a_molecule_flow_outlives_a_change_of_rounding(other_rounding):
+    before = catalogue("alanine_dipeptide_vacuum")
+    flow = ff.train(before, steps=1, device="cpu")
+    other_rounding()
+    after = before.model_copy()
+    assert after.log_prob(flow.sample(10)[0]).isneginf().all(), "the ranges should have moved"
+    ours, theirs = (ff.neural_is(s, flow, draws=500).log_weight for s in (after, before))
+    np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("method", ["neural_is", "local_mcmc"])
+def test_a_molecule_checkpoint_outlives_a_change_of_rounding(method, other_rounding, tmp_path):
+    sample = f"sample={{methods: {method}, draws: 400, local_mcmc: {{kernel: mala}}}}"
+    changes = ["train.steps=8", sample, "wall_seconds=1e-6"]
+    with pytest.raises(ff.Stopped):
+        ff.run(ROOT / "configs/alanine_dipeptide.yaml", tmp_path, changes, quiet=True)
+    other_rounding()
+    results = ff.resume(tmp_path, ["wall_seconds=1e6"], quiet=True)
+    assert results.flow is None or results.flow.skipped_steps == 0
+    energy = ff.load_run(tmp_path).samples[method].series["energy"]
+    assert np.isfinite(energy).mean() > 0.9
+    assert len(np.unique(energy)) > 100

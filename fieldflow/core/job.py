@@ -41,6 +41,9 @@ class Job(ABC):
     def prepare_to_save(self) -> None:  # noqa: B027
         """Bring everything that is pending into the saved attributes."""
 
+    def restored(self) -> None:  # noqa: B027
+        """Bring all else into line with the saved attributes, which a checkpoint has just set."""
+
     def tick(self) -> None:
         """Add the time since the last tick to `seconds`."""
         now = monotonic()

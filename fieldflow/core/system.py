@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.target import Target
 
@@ -97,6 +96,9 @@ class System(ABC):
     def build_flow(self, points: Tensor) -> Flow:
         """An untrained flow, with its scales set from points that are at rest in their modes."""
 
+    def align_with(self, module: nn.Module) -> None:  # noqa: B027
+        """Where the coordinates hold a free choice, make the one that this flow or map rests on."""
+
     def check_start(self, flow: Flow) -> None:
         """Refuse a flow that `flow_from` cannot use."""
         flow.require_dim(self.dim)
@@ -165,8 +167,8 @@ class System(ABC):
         return "hmc"
 
     def cluster_kernel(self, target: Target) -> Any:
-        """A `Kernel` on the points themselves."""
-        raise InputError("kernel: cluster is for lattice fields. Use hmc")
+        """A `Kernel` on the points themselves, if the domain has cluster updates."""
+        return None
 
     def faster_hmc(self, kernel: Any) -> Any:
         """For a CPU: this HMC or MALA on the points themselves, in the domain's fastest form."""

@@ -10,6 +10,13 @@ def ess_of_mean(series: np.ndarray) -> float:
     return float(array_stats.ess(series, method="mean"))
 
 
+def bulk_ess(series: np.ndarray) -> float:
+    from arviz_stats.base import array_stats
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(array_stats.ess(series, method="bulk"))
+
+
 def split_r_hat(series: np.ndarray) -> float:
     from arviz_stats.base import array_stats
 

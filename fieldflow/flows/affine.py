@@ -1,4 +1,4 @@
-"""Linear layers that act on each coordinate."""
+"""Linear layers."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fieldflow.core.flow import Bijection
+from fieldflow.core.indexing import take
 from fieldflow.flows.basis import Basis
-from fieldflow.flows.indexing import take
 
 
 class Rescale(Bijection):
@@ -89,3 +89,27 @@ class Spread(Bijection):
         square = zero_mode.square()
         features = torch.stack([square, square / 4, zero_mode][: 3 if self.tilted else 2]).tanh()
         return pad(take(self.weight, self.orbit), (0, 0, 1, 0)) @ features
+
+
+class Whitening(Bijection):
+    """The fixed map x = centre + z M, for a matrix M with a positive determinant."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__(dim=dim)
+        self.centre = nn.Buffer(torch.zeros(dim, dtype=torch.float64))
+        self.matrix = nn.Buffer(torch.eye(dim, dtype=torch.float64))
+        self.inverse_matrix = nn.Buffer(torch.eye(dim, dtype=torch.float64))
+        self.log_det = nn.Buffer(torch.zeros((), dtype=torch.float64))
+
+    @classmethod
+    def of(cls, centre: Tensor, matrix: Tensor) -> "Whitening":
+        layer = cls(len(centre))
+        inverse = {"inverse_matrix": matrix.inverse(), "log_det": matrix.logdet()}
+        layer.load_state_dict({"centre": centre, "matrix": matrix, **inverse})
+        return layer
+
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        return z @ self.matrix + self.centre, self.log_det.expand(len(z))
+
+    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return (x - self.centre) @ self.inverse_matrix, -self.log_det.expand(len(x))

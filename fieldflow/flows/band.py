@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.core.flow import Bijection, Composite
+from fieldflow.core.indexing import take
 from fieldflow.flows.basis import Basis, coordinates, site_index
 from fieldflow.flows.bend import bend
 from fieldflow.flows.coupling import CheckerboardCoupling
-from fieldflow.flows.indexing import take
 
 
 class BandLayer(Bijection):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fieldflow.flows.indexing import take
+from fieldflow.core.indexing import take
 
 
 class Spline(NamedTuple):

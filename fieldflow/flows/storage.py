@@ -16,7 +16,7 @@ from torch import nn
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.runtime import resolve_device
-from fieldflow.flows.affine import Profile, Rescale, Spread
+from fieldflow.flows.affine import Profile, Rescale, Spread, Whitening
 from fieldflow.flows.band import Band, CoupledBand
 from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
@@ -25,7 +25,7 @@ from fieldflow.flows.funnel import FunnelMap
 from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
 from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
 from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations, Whitening
+from fieldflow.flows.vibrations import Vibrations
 from fieldflow.flows.zero_mode import ZeroMode
 
 FORMAT = 1

@@ -43,7 +43,7 @@ class Particles(NamedTuple):
         )
 
 
-class Path:
+class AnnealingPath:
     """The path in the flow's latent space, where every density on it is near a unit Gaussian."""
 
     def __init__(self, target: Target, flow: Flow, speedups: Speedups) -> None:

@@ -19,6 +19,8 @@ KERNELS: dict[str, type[Kernel]] = {
 
 
 def choose_kernel(asked: str, usual: str, system: System) -> str:
+    if asked == "cluster" and system.cluster_kernel(system.log_prob) is None:
+        raise InputError("kernel: cluster is for lattice fields. Use hmc")
     if system.differentiable:
         return usual if asked == "auto" else asked
     if asked.endswith(("mala", "hmc")):

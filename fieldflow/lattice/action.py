@@ -82,7 +82,7 @@ class Action:
     def neighbours(self) -> np.ndarray:
         """(sites, links): forwards along each axis, then backwards. One more site is the wall.
 
-        A periodic side of one site links the site to itself, which adds nothing to the action.
+        A periodic side of one site is left out: its link adds nothing to the action.
         """
         shape, axes = self.shape, [not self.periodic or side > 1 for side in self.shape]
         steps = torch.eye(len(shape), dtype=torch.int64)[axes]

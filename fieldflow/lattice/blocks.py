@@ -13,7 +13,7 @@ from numpy.random import SFC64
 Couplings = tuple[float, ...]
 """As in `Action.couplings`."""
 
-compiled: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+jitted: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 def in_blocks(

@@ -5,7 +5,7 @@ from numpy.random import SFC64
 
 from fieldflow.kernels.hmc import LARGEST_KICK
 from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, compiled, in_blocks, normal
+from fieldflow.lattice.blocks import Couplings, in_blocks, jitted, normal
 
 CHAINS_AT_ONCE = 64
 
@@ -29,7 +29,7 @@ def trajectories(
     return ends, variable + action.constant * action.volume, heating
 
 
-@compiled
+@jitted
 def _leapfrog(
     phi: np.ndarray,
     momentum: np.ndarray,
@@ -48,7 +48,7 @@ def _leapfrog(
     return _kinetic_energy(momentum) - before
 
 
-@compiled
+@jitted
 def _kick(
     phi: np.ndarray,
     momentum: np.ndarray,
@@ -75,7 +75,7 @@ def _kick(
             pull[chain] = 0
 
 
-@compiled
+@jitted
 def _kinetic_energy(momentum: np.ndarray) -> np.ndarray:
     total = np.zeros(momentum.shape[1])
     for site in range(len(momentum)):
@@ -84,7 +84,7 @@ def _kinetic_energy(momentum: np.ndarray) -> np.ndarray:
     return total / 2
 
 
-@compiled
+@jitted
 def _action(phi: np.ndarray, neighbours: np.ndarray, couplings: Couplings) -> np.ndarray:
     """Without its constant, in float64."""
     stiffness, quadratic, quartic, field = couplings

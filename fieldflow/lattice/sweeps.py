@@ -7,9 +7,9 @@ from numpy import uint32
 from numpy.random import SFC64
 
 from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, compiled, in_blocks, uniform
+from fieldflow.lattice.blocks import Couplings, in_blocks, jitted, uniform
 
-SITES_AT_ONCE = 2**15  # times the updates. Their random numbers then fit in the cache
+SITE_UPDATES_AT_ONCE = 2**15  # their random numbers then fit in the cache
 
 
 def update_fields(
@@ -24,10 +24,10 @@ def update_fields(
         levels = np.log(uniform(bits, len(part), updates, 1 + links // 2, sites))
         return _update(part, action.neighbours, action.couplings, width, noise, levels)
 
-    return in_blocks(update, len(fields), max(1, SITES_AT_ONCE // (sites * updates)), seed)
+    return in_blocks(update, len(fields), max(1, SITE_UPDATES_AT_ONCE // (sites * updates)), seed)
 
 
-@compiled
+@jitted
 def _update(
     fields: np.ndarray,
     neighbours: np.ndarray,
@@ -55,7 +55,7 @@ def _update(
     return accepted / (sites * updates)
 
 
-@compiled
+@jitted
 def _metropolis(
     phi: np.ndarray,
     neighbours: np.ndarray,
@@ -83,7 +83,7 @@ def _metropolis(
     return accepted
 
 
-@compiled
+@jitted
 def _bond(
     phi: np.ndarray, neighbours: np.ndarray, stiffness: float, level: np.ndarray, bonds: np.ndarray
 ) -> int:
@@ -97,7 +97,7 @@ def _bond(
     return int(count)
 
 
-@compiled
+@jitted
 def _label(bonds: np.ndarray, parent: np.ndarray) -> None:
     """Union-find, after which each site's parent is the first site of its cluster."""
     for site in range(len(parent)):
@@ -112,7 +112,7 @@ def _label(bonds: np.ndarray, parent: np.ndarray) -> None:
         parent[site] = parent[parent[site]]
 
 
-@compiled
+@jitted
 def _flip(
     phi: np.ndarray, parent: np.ndarray, field: float, noise: np.ndarray, pull: np.ndarray
 ) -> None:

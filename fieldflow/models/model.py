@@ -14,9 +14,9 @@ from fieldflow.core.options import Options, Whole
 from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
+from fieldflow.flows.affine import Whitening
 from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
 from fieldflow.flows.normal import StandardNormal
-from fieldflow.flows.vibrations import Whitening
 from fieldflow.kernels.tuning import warm_up
 from fieldflow.kernels.walkers import settling_kernel
 from fieldflow.models.search import Modes, Search

@@ -13,9 +13,9 @@ from fieldflow.core.flow import Bijection, Composite, Flow
 from fieldflow.core.options import Positive, Real
 from fieldflow.core.system import Derived, mean_of
 from fieldflow.core.target import Target
+from fieldflow.flows.affine import Whitening
 from fieldflow.flows.funnel import FunnelMap
 from fieldflow.flows.normal import StandardNormal, standard_log_prob
-from fieldflow.flows.vibrations import Whitening
 from fieldflow.models.model import Dimension, Model
 
 Paired = Annotated[Dimension, Field(multiple_of=2)]

@@ -11,11 +11,11 @@ from openmm.unit import is_quantity, md_unit_system
 from scipy.ndimage import spline_filter
 from torch import Tensor, nn
 
-from fieldflow.flows.indexing import take
+from fieldflow.core.indexing import take
 from fieldflow.molecule.geometry import angle, dihedral, distance
 
 
-def read_table(count: int, read_row: Callable[[int], Any], columns: int) -> Tensor:
+def parameter_table(count: int, read_row: Callable[[int], Any], columns: int) -> Tensor:
     """A force's parameters in OpenMM's own units, (columns, count)."""
     rows = [[plain(value) for value in read_row(row)] for row in range(count)]
     return torch.tensor(rows, dtype=torch.float64).reshape(count, columns).T.contiguous()
@@ -37,12 +37,12 @@ class Harmonic(nn.Module):
         if isinstance(force, openmm.HarmonicBondForce):
             self.measure, table = (
                 distance,
-                read_table(force.getNumBonds(), force.getBondParameters, 4),
+                parameter_table(force.getNumBonds(), force.getBondParameters, 4),
             )
         else:
             self.measure, table = (
                 angle,
-                read_table(force.getNumAngles(), force.getAngleParameters, 5),
+                parameter_table(force.getNumAngles(), force.getAngleParameters, 5),
             )
         self.atoms = constant(table[:-2].long())
         self.rest, self.half_k = constant(table[-2, :, None]), constant(table[-1, :, None] / 2)
@@ -56,7 +56,7 @@ class PeriodicTorsions(nn.Module):
 
     def __init__(self, force: openmm.PeriodicTorsionForce) -> None:
         super().__init__()
-        table = read_table(force.getNumTorsions(), force.getTorsionParameters, 7)
+        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 7)
         table = table[:, table[6] != 0]
         atoms, which = np.unique(table[:4].long().numpy(), axis=1, return_inverse=True)
         self.atoms, self.which = constant(torch.tensor(atoms)), constant(torch.tensor(which))
@@ -72,7 +72,7 @@ class RyckaertBellemans(nn.Module):
 
     def __init__(self, force: openmm.RBTorsionForce) -> None:
         super().__init__()
-        table = read_table(force.getNumTorsions(), force.getTorsionParameters, 10)
+        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 10)
         self.atoms, self.coefficients = constant(table[:4].long()), constant(table[4:, :, None])
 
     def forward(self, positions: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ class CorrectionMaps(nn.Module):
 
     def __init__(self, force: openmm.CMAPTorsionForce) -> None:
         super().__init__()
-        table = read_table(force.getNumTorsions(), force.getTorsionParameters, 9).long()
+        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 9).long()
         grids = []
         for index in table[0].tolist():
             size, energies = force.getMapParameters(index)

@@ -84,6 +84,17 @@ class Coordinates(nn.Module):
         offsets = wrap(rest - self.reference[self.soft :])
         return torch.cat([soft, self.reference[self.soft :] + offsets], 1)
 
+    def align_with(self, centre: Tensor) -> None:
+        """Move each stiff torsion's range by a whole turn, if it then lies about this centre.
+
+        At a planar atom the reference is pi or -pi, by the rounding of the minimiser's steps.
+        """
+        gap = centre.to(self.reference) - self.reference
+        turn = (gap - wrap(gap)) * (wrap(gap).abs() < 1)
+        turn[: self.soft] = turn[self.first_angle :] = 0
+        for values in (self.reference, self.low, self.high):
+            values += 2 * math.pi * (turn / (2 * math.pi)).round()
+
     def log_jacobian(self, points: Tensor) -> Tensor:
         angles = points[:, self.first_angle : self.first_length]
         factors = torch.cat([angles.sin().abs(), points[:, self.first_length :].square()], 1)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from fieldflow.flows.indexing import take
+from fieldflow.core.indexing import take
 
 
 def atom_indices(rows: Iterable[Sequence[int]], points: int) -> Tensor:

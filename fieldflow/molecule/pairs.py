@@ -9,7 +9,7 @@ import openmm
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.bonded import constant, read_table
+from fieldflow.molecule.bonded import constant, parameter_table
 
 COULOMB = 138.935457644  # kJ nm / (mol e^2)
 
@@ -76,11 +76,13 @@ class Nonbonded(PairTerm):
 
     def __init__(self, force: openmm.NonbondedForce) -> None:
         super().__init__()
-        charge, sigma, epsilon = read_table(force.getNumParticles(), force.getParticleParameters, 3)
+        charge, sigma, epsilon = parameter_table(
+            force.getNumParticles(), force.getParticleParameters, 3
+        )
         table = torch.stack(
             [charge.outer(charge), (sigma[:, None] + sigma) / 2, epsilon.outer(epsilon).sqrt()]
         )
-        exceptions = read_table(force.getNumExceptions(), force.getExceptionParameters, 5)
+        exceptions = parameter_table(force.getNumExceptions(), force.getExceptionParameters, 5)
         i, j = exceptions[:2].long()
         table[:, i, j] = table[:, j, i] = exceptions[2:]
         product, sigma, epsilon = table[..., None] * off_diagonal(len(charge))

@@ -6,8 +6,8 @@ import openmm
 import torch
 from torch import Tensor
 
-from fieldflow.flows.indexing import stored
-from fieldflow.molecule.bonded import constant, plain, read_table
+from fieldflow.core.indexing import materialised
+from fieldflow.molecule.bonded import constant, parameter_table, plain
 from fieldflow.molecule.pairs import COULOMB, PairTerm, off_diagonal
 
 CUSTOM_GB_COULOMB = 138.935485  # as written in the expressions of OpenMM's implicit/*.xml
@@ -31,7 +31,9 @@ class GeneralizedBorn(PairTerm):
             self._read_custom(force)
 
     def _read_built_in(self, force: openmm.GBSAOBCForce) -> None:
-        charge, radius, scale = read_table(force.getNumParticles(), force.getParticleParameters, 3)
+        charge, radius, scale = parameter_table(
+            force.getNumParticles(), force.getParticleParameters, 3
+        )
         self.solute, self.solvent = force.getSoluteDielectric(), force.getSolventDielectric()
         self.offset, self.kappa = 0.009, 0.0
         self.surface = 4 * torch.pi * plain(force.getSurfaceAreaEnergy())
@@ -50,7 +52,7 @@ class GeneralizedBorn(PairTerm):
         self.offset, self.kappa = named["offset"], named["kappa"]
         self.surface = sum(map(float, re.findall(rf"({NUMBER})\*\(radius\+0.14\)", text)))
         columns = force.getNumPerParticleParameters()
-        table = read_table(force.getNumParticles(), force.getParticleParameters, columns)
+        table = parameter_table(force.getNumParticles(), force.getParticleParameters, columns)
         shape = None
         if "tanh(alpha" in born:
             shape = table[3:6].T
@@ -87,7 +89,7 @@ class GeneralizedBorn(PairTerm):
     ) -> tuple[Tensor, Tensor | float]:
         integral, integral_slope = self._descreening(r, inverse, with_slope)
         inverse_born, born_slope = self._inverse_radii(integral)
-        born, inverse_born = stored(torch.stack([inverse_born.reciprocal(), inverse_born]))
+        born, inverse_born = materialised(torch.stack([inverse_born.reciprocal(), inverse_born]))
         product, square = born[:, None] * born, r.square()
         damping = torch.exp(square * (-0.25 * inverse_born[:, None] * inverse_born))
         inverse_f = torch.addcmul(square, product, damping).rsqrt()
@@ -103,7 +105,7 @@ class GeneralizedBorn(PairTerm):
         by_f2 = 0.5 * cross_slope * self.pair_charge * inverse_f**3
         by_log_born = (by_f2 * damping * product.add(square, alpha=0.25)).sum(1)
         by_log_born = by_log_born - 6 * surface + self.self_charge * own_slope * inverse_born
-        through_born = stored(by_log_born * born * born_slope)[:, None] * integral_slope
+        through_born = materialised(by_log_born * born * born_slope)[:, None] * integral_slope
         direct = by_f2 * r * (2 - 0.5 * damping)
         return energy, direct + through_born + through_born.transpose(0, 1)
 

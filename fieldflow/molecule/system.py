@@ -18,7 +18,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from torch import Tensor
+from torch import Tensor, nn
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
@@ -26,9 +26,10 @@ from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
+from fieldflow.flows.affine import Whitening
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations, Whitening
+from fieldflow.flows.vibrations import Vibrations
 from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
@@ -201,6 +202,12 @@ class Molecule(Options, System):
 
     def preconditioner(self) -> Bijection:
         return Whitening.of(self.mechanics.coordinates.reference, self.mechanics.scales)
+
+    def align_with(self, module: nn.Module) -> None:
+        for layer in module.modules():
+            if isinstance(layer, Whitening) and len(layer.centre) == self.dim:
+                for mechanics in (self.mechanics, *self._copies.values()):
+                    mechanics.coordinates.align_with(layer.centre)
 
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         coordinates = self.mechanics.coordinates

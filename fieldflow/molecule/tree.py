@@ -4,7 +4,7 @@ import networkx as nx
 import torch
 from torch import Tensor, nn
 
-from fieldflow.flows.indexing import take
+from fieldflow.core.indexing import take
 from fieldflow.molecule.bonded import constant
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
 

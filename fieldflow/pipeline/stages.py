@@ -13,7 +13,7 @@ from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.checkpoints import checkpoint_files
 from fieldflow.pipeline.config import USUAL_METHODS
 from fieldflow.pipeline.folder import FLOW, RESULTS
-from fieldflow.pipeline.precision import next_draws
+from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.products import write_potential, write_products
 from fieldflow.pipeline.results import MethodResult, Results
 from fieldflow.pipeline.supervisor import Supervisor
@@ -47,6 +47,7 @@ class Stages:
     def run(self) -> Results:
         if self.config.needs_flow:
             self.flow = self._trained_flow()
+            self.config.system.align_with(self.flow)
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
         while more := self.lead(self._more_draws):

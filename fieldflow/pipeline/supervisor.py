@@ -47,6 +47,7 @@ class Supervisor:
                     f"it. Resume with --set device={checkpoint.device}, or leave that method out"
                 )
             restore(job, checkpoint.snapshots, job.ranks, self.setup.device)
+            job.restored()
             job.start_clock()
 
     def finish(self, job: Job) -> None:

@@ -28,7 +28,7 @@ from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tempering import Particles, Path, largest_rise
+from fieldflow.kernels.tempering import AnnealingPath, Particles, largest_rise
 from fieldflow.kernels.tuning import choose_kernel, make_kernel, warm_up
 from fieldflow.kernels.walkers import settle_walkers
 from fieldflow.samplers.recorder import Recorder, Request
@@ -95,7 +95,7 @@ class Annealed(Sampler[WeightedDraws]):
         super().__init__(setup)
         system, self.options, self.flow = setup.system, options, flow
         speedups = setup.speedups(flow, request.draws * PASSES_PER_DRAW)
-        self.path = Path(system.log_prob, flow, speedups)
+        self.path = AnnealingPath(system.log_prob, flow, speedups)
         self.proposals = Proposals(system.log_prob, flow, speedups._replace(compiling=False))
         self.kernel = make_kernel(
             choose_kernel(options.kernel, "hmc", system), self.path.log_prob, LEAPFROG_STEPS
@@ -162,12 +162,7 @@ class Annealed(Sampler[WeightedDraws]):
         self.particles = self.particles.reweighted(self._rise()).resampled(self.generator)
         self._move(self.stage)
         if self.stage == len(self.fractions) - 1:
-            walkers = self.walkers[: len(self.coverage)]
-            self.recorder.notes |= {
-                "walker_log_weight": self.coverage.cpu().numpy(),
-                "walker_states": self.setup.system.in_states(walkers).cpu().numpy(),
-                "population": np.array(size),
-            }
+            self.recorder.note_coverage(self.walkers[: len(self.coverage)], self.coverage, size)
             ends = self.proposals.push(self.particles.latent.flatten(0, 1))
             log_weight = self.particles.log_weight.flatten()
             self.recorder.add(ends.points, ends.log_prob, log_weight=log_weight)

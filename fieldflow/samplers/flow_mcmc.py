@@ -27,7 +27,7 @@ from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import LocalMoves
-from fieldflow.samplers.markov import ChainOptions, ChainSampler
+from fieldflow.samplers.markov import MOST_STEPS_AT_ONCE, ChainOptions, ChainSampler
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import setup_for
 
@@ -62,7 +62,7 @@ class FlowKernel:
     proposals: Proposals
     local: LocalMoves
     move: MoveName
-    candidates: int
+    fresh_draws: int
     flow_steps: int
     local_steps: int
 
@@ -70,7 +70,7 @@ class FlowKernel:
 
     def sweep(self, chains: Weighted, generator: torch.Generator) -> tuple[Weighted, Sweep]:
         count = len(chains.points)
-        offered = self.proposals.draw(self.flow_steps * count * self.candidates, generator)
+        offered = self.proposals.draw(self.flow_steps * count * self.fresh_draws, generator)
         visited, moved = independence_moves(self.move, chains, offered, self.flow_steps, generator)
         chains = visited.take(slice(-count, None))
         if self.local_steps:
@@ -78,7 +78,7 @@ class FlowKernel:
             chains = self.proposals.weigh(
                 *self.local.move(chains.points, self.local_steps, generator)
             )
-        return chains, Sweep(visited, moved, offered.log_weight[:: self.candidates])
+        return chains, Sweep(visited, moved, offered.log_weight[:: self.fresh_draws])
 
 
 @validated
@@ -136,7 +136,7 @@ class FlowMcmc(ChainSampler):
         points, local = self.local_moves(options)
         flow_steps = options.flow_steps
         if not options.local_steps:  # nothing then comes between the moves, so fill a batch
-            flow_steps = max(1, proposals.batch // (len(points) * fresh))
+            flow_steps = min(MOST_STEPS_AT_ONCE, max(1, proposals.batch // (len(points) * fresh)))
         self.kernel = FlowKernel(
             proposals, local, options.move, fresh, flow_steps, options.local_steps
         )

@@ -38,7 +38,7 @@ def local_mcmc(
     precision: Precision = "auto",
     progress: bool = False,
 ) -> Chains:
-    """Run a local kernel in the system's preconditioned coordinates. It gives no log Z."""
+    """Run a local kernel, with no flow. It gives no log Z."""
     setup = Setup.of(system, seed, device, precision)
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
     options = ChainOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
@@ -55,6 +55,9 @@ class LocalMcmc(KernelSampler):
         points, moves = self.local_moves(options)
         self.kernel, self.preconditioner = moves.kernel, moves.preconditioner
         self.state = self.kernel.start(self.preconditioner.inverse(points)[0])
+
+    def restored(self) -> None:
+        self.setup.system.align_with(self.preconditioner)
 
     def record(self, visited: State, acceptance: Tensor) -> None:
         points, log_det = self.preconditioner(visited.position)

@@ -3,14 +3,13 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from arviz_stats.base import array_stats
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.options import Draws, NonNegative, Positive, validated
 from fieldflow.core.system import System
 from fieldflow.core.target import value_and_gradient
+from fieldflow.estimation.statistics import bulk_ess
 from fieldflow.flows.foreign import AnyFlow
 from fieldflow.samplers.flow_mcmc import flow_mcmc
 from fieldflow.samplers.sampler import setup_for
@@ -77,7 +76,7 @@ def mixing_bound(
         offsets = within(offsets + 0.3 * radius * uphill)
 
     chains = flow_mcmc(system, flow, draws=draws, chains=CHAINS, local_steps=0, seed=seed)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        ess = float(array_stats.ess(chains.log_weight, method="bulk"))
+    assert chains.log_weight is not None
+    ess = bulk_ess(chains.log_weight)
     time = chains.draws / ess if ess > 0 else math.inf
     return MixingBound(radius, lipschitz, lipschitz**2, chains.acceptance, time)

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Compile, Draws, NonNegative, validated
 from fieldflow.core.setup import Setup
@@ -48,11 +46,7 @@ class NeuralIS(Sampler[WeightedDraws]):
             system, system.log_prob, system.coverage_walkers, setup.dtype, generator
         )
         weighed = Proposals(system.log_prob, flow).weigh(walkers, system.log_prob(walkers))
-        self.recorder.notes |= {
-            "walker_log_weight": weighed.log_weight.cpu().numpy(),
-            "walker_states": system.in_states(walkers).cpu().numpy(),
-            "population": np.array(1),
-        }
+        self.recorder.note_coverage(walkers, weighed.log_weight)
 
     def advance(self) -> None:
         batch = self.proposals.draw(self.proposals.batch, self.generator)

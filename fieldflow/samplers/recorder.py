@@ -93,6 +93,14 @@ class Recorder:
             require_memory(size, torch.device("cpu"), what, "Take fewer, or use a run folder")
         self.count += rows * self.width
 
+    def note_coverage(self, walkers: Tensor, log_weight: Tensor, population: int = 1) -> None:
+        """What the checks on weighted draws need: the walkers' weights, and the draws' grouping."""
+        self.notes |= {
+            "walker_log_weight": log_weight.cpu().numpy(),
+            "walker_states": self.system.in_states(walkers).cpu().numpy(),
+            "population": np.array(population),
+        }
+
     def collect(self) -> None:
         """Move what is pending on every rank to the leader's tail."""
         own = {key: torch.cat(parts).cpu().numpy() for key, parts in self.pending.items()}

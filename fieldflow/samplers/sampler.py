@@ -66,4 +66,5 @@ def setup_for(system: System, given: nn.Module, seed: int, compile: Compile) -> 
     """Samplers run where the flow is."""
     flow = as_flow(given)
     flow.require_dim(system.dim)
+    system.align_with(flow)
     return Setup(system, seed, flow.device, flow.dtype, compile), flow

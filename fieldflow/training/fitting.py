@@ -61,8 +61,8 @@ class Fitting(Job):
         super().__init__(setup.ranks)
         setup = replace(setup, ranks=ALONE)
         system, self.generator = setup.system, setup.shared_stream(self.name)
-        points = usable_points(system, data).to(setup.device, setup.dtype)
         self.flow, _, moves = first_flow(setup, system.log_prob, 64, start, self.generator)
+        points = usable_points(system, data).to(setup.device, setup.dtype)
         if not any(weight.requires_grad for weight in self.flow.parameters()):
             raise InputError("fit: the flow has no weights to fit")
         # A few exact steps widen coordinates that dynamics held fixed, such as constrained bonds.

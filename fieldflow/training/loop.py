@@ -25,6 +25,7 @@ from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import Weights
 from fieldflow.flows.foreign import AnyFlow, as_flow
 from fieldflow.kernels.proposals import Proposals
+from fieldflow.training.rare_states import RareStates
 from fieldflow.training.schedule import GLANCE, WINDOW, Schedule
 from fieldflow.training.start import first_flow
 from fieldflow.training.trainer import Trainer
@@ -116,7 +117,7 @@ class Training(Job):
 
     def __init__(self, setup: Setup, options: TrainOptions, start: Flow | None, name: str) -> None:
         super().__init__(setup.ranks)
-        self.name = name
+        self.name, self.system = name, setup.system
         system, ranks, style = setup.system, setup.ranks, setup.system.training_style
         self.learning_rate = options.learning_rate
         self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
@@ -135,10 +136,9 @@ class Training(Job):
             self.schedule = Schedule(steps=0, seconds=None)
         passes = (options.steps or 0) * PASSES_PER_STEP * count
         speedups = setup.speedups(flow, passes, options.seconds or 0.0)
-        share = count // ranks.size
-        self.trainer = Trainer(
-            system, flow, points, moves, own, speedups, ranks, share, options.rare_factor
-        )
+        rare_states = RareStates(system, points, options.rare_factor)
+        walkers = points[: count // ranks.size]
+        self.trainer = Trainer(system, flow, walkers, moves, rare_states, own, speedups, ranks)
         self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
         self._note = ""
 
@@ -153,6 +153,9 @@ class Training(Job):
     @property
     def note(self) -> str:
         return self._note
+
+    def restored(self) -> None:
+        self.system.align_with(self.trainer.flow)
 
     def step(self) -> None:
         now = self.trainer.steps, self.seconds

@@ -17,7 +17,8 @@ NEARLY_EXACT = 0.015  # a mismatch that means an ESS of 0.94, which leaves littl
 class Schedule:
     """Ends at a step count or a time budget, or with neither, when the flow stops improving.
 
-    With a budget the rate falls to zero at its end. Without one it halves at each stall.
+    With a budget the rate falls to zero at its end. Without one it halves at each stall, and
+    every look at a nearly exact flow counts as one.
     """
 
     steps: int | None

@@ -24,6 +24,8 @@ def first_flow(
 ) -> tuple[Flow, Tensor, LocalMoves]:
     """A new flow or one that goes on from `start`, with settled walkers and their tuned moves."""
     system = setup.system
+    if start is not None:
+        system.align_with(start)
     points, moves = settle_share(setup, target, walkers, generator)
     start = start or system.own_flow
     with torch.random.fork_rng(devices=[]):

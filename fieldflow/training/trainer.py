@@ -35,16 +35,13 @@ class Trainer:
         flow: Flow,
         walkers: Tensor,
         moves: LocalMoves,
+        rare_states: RareStates,
         generator: torch.Generator,
         speedups: Speedups = EAGER,
         ranks: Ranks = ALONE,
-        count: int | None = None,
-        rare_factor: float = 1.0,
     ) -> None:
-        """It keeps the first `count` walkers. All of them show which states are metastable."""
         self.flow, self.moves, self.generator, self.ranks = flow, moves, generator, ranks
-        self.rare_states = RareStates(system, walkers, rare_factor)
-        self.walkers = walkers[:count]
+        self.rare_states, self.walkers = rare_states, walkers
         self.walker_log_prob = system.log_prob(self.walkers)
         self.optimizer = GuardedAdam(flow)
         self.differentiable = system.differentiable

@@ -5,6 +5,8 @@ on two cores. The long ones, which run only when they are named, take an hour an
 """
 
 import argparse
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
@@ -34,7 +36,7 @@ LONG: list[Part] = [lattices.large_lattices, molecules.tetrapeptide, molecules.h
 PACKAGES = ("fieldflow", "torch", "openmm", "normflows", "flowMC", "blackjax", "jax")
 
 
-def main() -> None:
+def main() -> int:
     parts = {part.__name__: part for part in USUAL + LONG}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", type=parts.get, help=", ".join(parts))
@@ -43,9 +45,15 @@ def main() -> None:
     print(", ".join(f"{name} {version(name)}" for name in PACKAGES), end=". ")
     print(f"Threads: {torch.get_num_threads()}\n")
     print("| Case | fieldflow | Peer | Times faster |\n|---|---|---|---|", flush=True)
+    failed = 0
     for part in chosen or USUAL:
-        in_fresh_process(print_rows, part)
+        try:
+            in_fresh_process(print_rows, part)
+        except Exception:  # the parts that follow are still worth their time
+            traceback.print_exc()
+            failed += 1
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

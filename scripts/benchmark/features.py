@@ -1,6 +1,6 @@
 """Measurements that lattices and molecules share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from statistics import median
 
 import torch
@@ -26,14 +26,12 @@ def quality(flow: ff.Flow, samples: ff.WeightedDraws) -> str:
     )
 
 
-def samplers(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Iterator[Row]:
-    """Whole calls. The costly samplers get a fraction of the draws."""
-    shares = {ff.neural_is: 1, ff.flow_mcmc: 1, ff.neutra_mcmc: 8, ff.hybrid: 16, ff.annealed: 16}
+def samplers(label: str, system: ff.System, flow: ff.Flow, draws: dict[Callable, int]) -> Row:
     rates = []
-    for sampler, share in shares.items():
-        seconds = median_seconds(sampler, system, flow, draws=draws // share)
-        rates.append(f"`{sampler.__name__}` {draws // share / seconds:,.0f}")
-    yield Row(f"{label}: draws a second, by the API", ", ".join(rates))
+    for sampler, count in draws.items():
+        seconds = median_seconds(sampler, system, flow, draws=count)
+        rates.append(f"`{sampler.__name__}` {count:,} in {seconds:.1f} s")
+    return Row(f"{label}: draws by whole calls, with their warm-up", ", ".join(rates))
 
 
 def global_moves(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Row:
@@ -50,10 +48,12 @@ def global_moves(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Ro
     )
 
 
-def to_answer(name: str, quantity: str, *changes: str) -> tuple[float, str]:
+def to_answer(
+    name: str, quantity: str, changes: Sequence[str], seeds: int = REPEATS
+) -> tuple[float, str]:
     """The median time of the command over a few seeds, and each seed's answer."""
     times, answers = [], []
-    for seed in range(REPEATS):
+    for seed in range(seeds):
         goal = f"sample.errors={{{quantity}: {GOAL}}}"
         with command_run(name, *changes, goal, f"seed={seed}") as (run, cost):
             if run.results.imprecise:

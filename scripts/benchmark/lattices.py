@@ -6,6 +6,7 @@ import torch
 
 import fieldflow as ff
 from fieldflow.core.setup import Setup
+from fieldflow.estimation.samples import MIN_ESS
 from fieldflow.estimation.statistics import ess_of_mean
 from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.markov import ChainOptions
@@ -26,11 +27,23 @@ from .timing import (
 
 TRAINING_SECONDS = 120
 CHAINS = 256
+CHAIN_PLANS = {
+    "the three default samplers, no budget": ("train={}",),
+    "`neural_is`, no budget": ("train={}", "sample.methods=neural_is"),
+    "`neural_is`, 100 steps": ("train={steps: 100}", "sample.methods=neural_is"),
+}
+SAMPLER_DRAWS = {
+    ff.neural_is: 64_000,
+    ff.flow_mcmc: 64_000,
+    ff.neutra_mcmc: 8000,
+    ff.hybrid: 4000,
+    ff.annealed: 4000,
+}
 API_SCRIPT = """
 import fieldflow as ff
 system = ff.Phi4Chain(sites=64, b=0.01)
-flow = ff.train(system, device="cpu")
-assert ff.neural_is(system, flow, draws=300_000).delta_f("minus").error < {goal}
+flow = ff.train(system, steps=100, device="cpu")
+assert ff.neural_is(system, flow, draws=400_000).delta_f("minus").error < {goal}
 """
 
 
@@ -40,16 +53,16 @@ def critical(side: int) -> ff.Phi4:
 
 def chain_to_answer() -> Iterator[Row]:
     settings = ff.load_config(config("quickstart"))
-    exact = settings.reference["delta_f.minus"][0]
     theirs = in_fresh_process(peer_jax.flowmc_delta_f, settings.system)
-    seconds = theirs.seconds_to(GOAL, exact)
+    seconds = theirs.seconds_to(GOAL)
     peer = f"flowMC: {seconds:,.0f} s, scaled from {theirs}"
-    for methods, changes in {"all three": (), "`neural_is`": ("sample.methods=neural_is",)}.items():
-        ours, text = to_answer("quickstart", "delta_f.minus", "train={}", *changes)
-        yield Row(f"Chain, 64 sites: command to delta F, {methods}", text, peer, seconds / ours)
-        peer = "flowMC"
+    for plan, changes in CHAIN_PLANS.items():
+        ours, text = to_answer("quickstart", "delta_f.minus", changes)
+        yield Row(f"Chain, 64 sites: command to delta F by {plan}", text, peer, seconds / ours)
+        peer = "The same"
     ours = median_seconds(python, "-c", API_SCRIPT.format(goal=GOAL))
-    yield Row("Chain, 64 sites: script to delta F", f"{ours:.1f} s", peer, seconds / ours)
+    case = "Chain, 64 sites: script to delta F by `neural_is`, 100 steps and 400,000 draws"
+    yield Row(case, f"{ours:.1f} s", peer, seconds / ours)
     flow = ff.train(settings.system, device="cpu")
     yield global_moves("Chain, 64 sites", settings.system, flow, 400_000)
 
@@ -66,10 +79,12 @@ def critical_lattice() -> Iterator[Row]:
     case = f"14x14: {TRAINING_SECONDS} s of training"
     yield Row(case, quality(flow, samples), f"normflows: ESS {ess:.1g}")
     ours = samples.ess * draws / median_seconds(ff.neural_is, system, flow, draws=draws)
-    peer = f"normflows: {ess * rate:.2g}"
-    yield Row("14x14: effective draws a second", f"{ours:,.0f}", peer, ours / (ess * rate))
+    # So few effective draws among so many only bound the ESS from above.
+    bound = max(ess, MIN_ESS / (draws // 2)) * rate
+    peer = f"normflows: at most {bound:,.0f}"
+    yield Row("14x14: effective draws a second", f"{ours:,.0f}", peer, ours / bound)
     yield global_moves("14x14", system, flow, draws)
-    yield from samplers("14x14", system, flow, 64_000)
+    yield samplers("14x14", system, flow, SAMPLER_DRAWS)
 
 
 def untuned_lattice() -> Iterator[Row]:
@@ -93,17 +108,19 @@ def _summary(results: ff.Results, seconds: float) -> str:
 def local_steps() -> Iterator[Row]:
     """Steps alone, with nothing recorded on either side, and then a whole call."""
     system = critical(32)
-    for name, leaps in {"MALA": None, "HMC": 8}.items():
+    for name, leaps in {"mala": None, "hmc": 8}.items():
         theirs = in_fresh_process(peer_jax.blackjax_rate, system.action, CHAINS, leaps)
         peer = f"BlackJAX: {theirs:,.0f}"
-        for kernel in (f"plain_{name.lower()}", name.lower()):
-            ours = _steps_per_second(system, kernel)
-            case = f"32x32, {CHAINS} chains: `{kernel}` steps a second"
+        options = {"kernel": (plain := f"plain_{name}"), "chains": CHAINS, "device": "cpu"}
+        whole = median_seconds(ff.local_mcmc, system, draws=1000 * CHAINS, **options)
+        rates = {
+            f"`{plain}`": _steps_per_second(system, plain),
+            f"`{plain}`, a whole call that records observables": 1200 / whole,  # with its warm-up
+            f"`{name}`, which adds Fourier acceleration": _steps_per_second(system, name),
+        }
+        for kernel, ours in rates.items():
+            case = f"32x32: steps of {CHAINS} chains a second, {kernel}"
             yield Row(case, f"{ours:,.0f}", peer, ours / theirs)
-        options = {"kernel": f"plain_{name.lower()}", "chains": CHAINS, "device": "cpu"}
-        ours = 1200 / median_seconds(ff.local_mcmc, system, draws=1000 * CHAINS, **options)
-        case = f"32x32, {CHAINS} chains: `{options['kernel']}`, with set-up and observables"
-        yield Row(case, f"{ours:,.0f}", peer, ours / theirs)
 
 
 @torch.no_grad()
@@ -124,11 +141,17 @@ def clusters() -> Iterator[Row]:
         samples, seconds = timed(ff.local_mcmc, critical(32), draws=draws, device="cpu", **options)
         return ess_of_mean(samples.series["abs_magnetization"]) / seconds
 
-    rate(1000)  # numba compiles, once for each installation
+    for kernel in ("cluster", "plain_hmc"):
+        rate(1000, kernel=kernel)  # numba compiles, once for each installation
     plain = max(
-        rate(64_000, chains=128, kernel="plain_hmc", leapfrog_steps=leaps)
+        rate(128_000, chains=128, kernel="plain_hmc", leapfrog_steps=leaps)
         for leaps in (16, 48, 128)
     )
-    ours = rate(100_000)
+    ours = rate(128_000, chains=128)
     case = "32x32: effective draws of abs(m) a second, by clusters"
-    yield Row(case, f"{ours:,.0f}", f"`plain_hmc` at its best length: {plain:,.0f}", ours / plain)
+    yield Row(
+        case,
+        f"{ours:,.0f}",
+        f"`plain_hmc` at the best of three lengths: {plain:,.0f}",
+        ours / plain,
+    )

@@ -11,9 +11,10 @@ import fieldflow as ff
 
 from . import peer_openmm
 from .features import GOAL, global_moves, quality, samplers, to_answer, trained
-from .timing import Row, calls_per_second, command_run, config, timed
+from .timing import REPEATS, Row, calls_per_second, command_run, config, timed
 
 GEOMETRIES = 2048
+CHEAP_DRAWS = {ff.neural_is: 64_000, ff.flow_mcmc: 32_000}
 BUILT_IN_SOLVENT = ("amber96.xml", "amber96_obc.xml")  # OpenMM's fastest
 
 
@@ -50,30 +51,31 @@ def _energies(molecule: ff.Molecule) -> Iterator[Row]:
 
 def dipeptide_to_answer() -> Iterator[Row]:
     theirs = peer_openmm.dipeptide_delta_f()
-    seconds = theirs.seconds_to(GOAL, truth=theirs.value)  # exact dynamics needs no second judge
+    seconds = theirs.seconds_to(GOAL)
     peer = f"Biased OpenMM: {seconds:,.0f} s, scaled from {theirs}"
-    plans = {"`neural_is`": (), "`neural_is`, 300 steps": ("train={steps: 300}",)}
-    for plan, changes in plans.items():
-        changes = ("sample.methods=neural_is", *changes)
-        ours, text = to_answer("alanine_dipeptide", "delta_f.alpha_l", *changes)
-        yield Row(f"Dipeptide: command to delta F, {plan}", text, peer, seconds / ours)
-        peer = "Biased OpenMM"
+    for plan, train, seeds in (("no budget", "{}", 1), ("300 steps", "{steps: 300}", REPEATS)):
+        changes = ("sample.methods=neural_is", f"train={train}")
+        ours, text = to_answer("alanine_dipeptide", "delta_f.alpha_l", changes, seeds)
+        yield Row(
+            f"Dipeptide: command to delta F by `neural_is`, {plan}", text, peer, seconds / ours
+        )
+        peer = "The same"
 
 
 def dipeptide_flow() -> Iterator[Row]:
     system = ff.load_config(config("alanine_dipeptide")).system
-    flow, samples = trained(system, 500_000, seconds=600, rare_factor=0.1)
-    yield Row("Dipeptide: 600 s of training, `rare_factor` 0.1", quality(flow, samples))
+    flow, samples = trained(system, 300_000, seconds=300, rare_factor=0.1)
+    yield Row("Dipeptide: 300 s of training, `rare_factor` 0.1", quality(flow, samples))
     yield global_moves("Dipeptide", system, flow, 128_000)
 
 
 def untuned_molecule() -> Iterator[Row]:
-    with command_run("proline_dipeptide", "train={steps: 600}", "sample.methods=neural_is") as ran:
+    with command_run("proline_dipeptide", "train={steps: 500}", "sample.methods=neural_is") as ran:
         run, cost = ran
         cis, flow = run.results.estimates["population.cis"], run.flow
         text = f"cis population {cis} in {cost.seconds:.0f} s; ESS {flow.record.ess:.2f}"
-        yield Row("Proline dipeptide, untuned: the command, 600 steps", text)
-        yield from samplers("Proline dipeptide", run.system, flow, 16_000)
+        yield Row("Proline dipeptide, untuned: the command, 500 steps", text)
+        yield samplers("Proline dipeptide", run.system, flow, CHEAP_DRAWS)
 
 
 def tetrapeptide() -> Iterator[Row]:

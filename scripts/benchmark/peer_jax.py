@@ -1,7 +1,6 @@
 """flowMC and BlackJAX. JAX is imported only in the process that runs one of them."""
 
 import math
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +37,7 @@ def blackjax_rate(action: Action, chains: int, leapfrog_steps: int | None) -> fl
     """Steps a second of MALA, or of HMC: the better of its two ways to run many chains."""
     import jax
 
-    jax.config.update("jax_num_cpu_devices", devices := os.cpu_count())
+    jax.config.update("jax_num_cpu_devices", devices := math.gcd(chains, torch.get_num_threads()))
     import blackjax
 
     target = log_density(action)

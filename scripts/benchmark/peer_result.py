@@ -11,11 +11,8 @@ class PeerResult(NamedTuple):
     setup_seconds: float
     sampling_seconds: float
 
-    def seconds_to(self, goal: float, truth: float) -> float:
-        """If its error bar is far from covering the truth, its error is the distance itself."""
-        distance = abs(self.value - truth)
-        error = distance if distance > 4 * self.error else self.error
-        return self.setup_seconds + self.sampling_seconds * (error / goal) ** 2
+    def seconds_to(self, goal: float) -> float:
+        return self.setup_seconds + self.sampling_seconds * (self.error / goal) ** 2
 
     def __str__(self) -> str:
         estimate = ff.Estimate(self.value, self.error)

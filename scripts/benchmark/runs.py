@@ -43,7 +43,7 @@ def _estimate_all(folder: str) -> None:
 def two_ranks() -> Iterator[Row]:
     """With one thread for each rank. Rates include each stage's set-up."""
     sample = "sample={draws: 300000, methods: [neural_is, flow_mcmc]}"
-    changes, rates = ("train={steps: 80, walkers: 512}", sample), []
+    changes, rates = ("train={steps: 120, walkers: 512}", sample), []
     for launcher in ((), TORCHRUN):
         options = {"launcher": launcher, "environment": {"OMP_NUM_THREADS": "1"}}
         with command_run("lattice_14x14", *changes, **options) as (run, _):

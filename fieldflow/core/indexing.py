@@ -1,4 +1,4 @@
-"""Row lookups and stored intermediates, for code that is safe and fast to compile."""
+"""Row lookups and materialised intermediates, for code that is safe and fast to compile."""
 
 from typing import Any
 
@@ -15,13 +15,13 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return _take(rows, index) if torch.compiler.is_compiling() else rows.index_select(0, index)
 
 
-def stored(values: Tensor) -> Tensor:
+def materialised(values: Tensor) -> Tensor:
     """Values with no gradient, which the compiler must not recompute wherever they broadcast."""
-    return _stored(values) if torch.compiler.is_compiling() else values
+    return _materialised(values) if torch.compiler.is_compiling() else values
 
 
-@torch.library.custom_op("fieldflow::stored", mutates_args=())
-def _stored(values: Tensor) -> Tensor:
+@torch.library.custom_op("fieldflow::materialised", mutates_args=())
+def _materialised(values: Tensor) -> Tensor:
     return values.clone()
 
 
@@ -44,7 +44,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
     return _add_rows(gradient, ctx.saved_tensors[0], ctx.count), None
 
 
-_stored.register_fake(torch.empty_like)
+_materialised.register_fake(torch.empty_like)
 _take.register_autograd(_backward, setup_context=_remember)
 _take.register_fake(lambda rows, index: rows.new_empty(len(index), *rows.shape[1:]))
 _add_rows.register_fake(lambda rows, index, count: rows.new_empty(count, *rows.shape[1:]))
