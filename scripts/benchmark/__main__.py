@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import lattices, molecules, runs
+from . import growth, lattices, molecules, runs
 from .timing import Row, in_fresh_process, print_rows
 
 Part = Callable[[], Iterator[Row]]
@@ -31,6 +31,7 @@ USUAL: list[Part] = [
     molecules.untuned_molecule,
     runs.many_draws,
     runs.two_ranks,
+    growth.tenfold,
 ]
 LONG: list[Part] = [lattices.large_lattices, molecules.tetrapeptide, molecules.hexapeptide]
 PACKAGES = ("fieldflow", "torch", "openmm", "normflows", "flowMC", "blackjax", "jax")
