@@ -1,3 +1,4 @@
+# Beyond what an hour on a CPU can do: the flow misses compact folds, and the run withholds its estimates.
 system: ../systems/alanine_hexapeptide/system.yaml
 train:
   seconds: 3600

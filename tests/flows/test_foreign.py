@@ -26,7 +26,8 @@ def coupling():
 DESIGNS = {
     "real_nvp": lambda: model_of(coupling(), nf.flows.Permute(2, "swap"), coupling()),
     "spline": lambda: model_of(
-        nf.flows.AutoregressiveRationalQuadraticSpline(2, 1, 8), nf.flows.LULinearPermute(2)
+        nf.flows.AutoregressiveRationalQuadraticSpline(2, 1, 8, tail_bound=8),
+        nf.flows.LULinearPermute(2),
     ),
     "mixture_base": lambda: model_of(
         coupling(),

@@ -148,7 +148,7 @@ def test_the_effective_potential_across_a_high_barrier(device):
 
 
 def test_the_effective_potential_matches_a_histogram(critical):
-    found = ff.effective_potential(critical.system, limit=0.32, steps=240)
+    found = ff.effective_potential(critical.system, limit=0.32, steps=600)
     histogram = critical.surface("magnetization", bins=17, limits=(-0.34, 0.34))
     gap = 64 * found.value[::2] - histogram.value
     error = np.hypot(64 * found.error[::2], histogram.error)

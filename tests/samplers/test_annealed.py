@@ -9,12 +9,12 @@ import fieldflow as ff
 from fieldflow.kernels.tempering import Particles
 
 
-@pytest.mark.parametrize(("population", "moves"), [(1, 3), (8, 1)])
-def test_annealing_rescues_a_flow_that_importance_sampling_cannot_use(population, moves, device):
+@pytest.mark.parametrize(("population", "moves", "draws"), [(1, 3, 4096), (8, 1, 8192)])
+def test_annealing_rescues_a_flow_too_weak_for_plain_weights(population, moves, draws, device):
     system = catalogue("lattice_8x8")
     flow = ff.train(system, steps=0, device=device)
-    assert ff.neural_is(system, flow, draws=4096).fault
-    samples = ff.annealed(system, flow, draws=4096, population=population, moves=moves)
+    assert ff.neural_is(system, flow, draws=draws).fault
+    samples = ff.annealed(system, flow, draws=draws, population=population, moves=moves)
     for name in ("log_z", "abs_magnetization", "action_density"):
         assert_agrees(samples.estimate(name), *reference("lattice_8x8")[name], within=0.04)
 
