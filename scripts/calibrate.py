@@ -1,7 +1,7 @@
 """How often one and two standard errors cover the truth, over many seeds.
 
-Each case has one trained flow, and every sampler runs on it once for each seed. It takes over
-an hour on two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
+Each case has one trained flow, and every sampler runs on it for each seed. It takes an hour on
+two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
 """
 
 import argparse
@@ -29,6 +29,7 @@ CASES = {
 }
 CHAINS, WEIGHTED_DRAWS, ANNEALED_DRAWS = 64, 10_000, 4096
 GOAL = 0.01
+ANNEALED_OFFSETS = (0, 10**6)  # of the seed. With one case, one run leaves its rows too noisy
 
 Finding = tuple[str, str, str, float]
 """The method, the case, the quantity, and its deviation in standard errors."""
@@ -56,6 +57,12 @@ def run_to_a_precision(seed: int, folder: Path) -> ff.Samples:
     ]
 
 
+def anneal(seed: int, folder: Path) -> list[Finding]:
+    case, flow = prepared("tilted_chain", folder)
+    samples = ff.annealed(case.system, flow, draws=ANNEALED_DRAWS, seed=seed)
+    return [("annealed", "tilted_chain", *found) for found in case.deviations(samples).items()]
+
+
 def one_seed(seed: int, folder: Path) -> list[Finding]:
     findings = []
     for name, (_, length) in CASES.items():
@@ -66,13 +73,13 @@ def one_seed(seed: int, folder: Path) -> list[Finding]:
             "flow_mcmc": ff.flow_mcmc(case.system, flow, **chains),
             "neutra_mcmc": ff.neutra_mcmc(case.system, flow, **chains),
         }
-        if name == "tilted_chain":
-            runs["annealed"] = ff.annealed(case.system, flow, draws=ANNEALED_DRAWS, seed=seed)
         if name == "free_field":
             runs["to a precision"] = run_to_a_precision(seed, folder)
         for method, samples in runs.items():
             findings += [(method, name, *found) for found in case.deviations(samples).items()]
-    return findings
+    return findings + [
+        found for shift in ANNEALED_OFFSETS for found in anneal(seed + shift, folder)
+    ]
 
 
 def print_table(findings: list[Finding], by: int) -> bool:

@@ -1,8 +1,10 @@
 """What the compiled kernels share: blocks of chains on threads, and fast random numbers."""
 
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +29,14 @@ def in_blocks(
     # Plain threads follow torch's setting, where numba's own pool would contend with torch's.
     firsts = range(0, chains, size)
     threads = min(torch.get_num_threads(), len(firsts))
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list((pool.map if threads > 1 else map)(one, firsts)))
+    spread = _pool(threads, os.getpid()).map if threads > 1 else map
+    return np.concatenate(list(spread(one, firsts)))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Starting threads anew costs a third of a step. They do not survive a fork."""
+    return ThreadPoolExecutor(threads)
 
 
 def uniform(bits: SFC64, *shape: int) -> np.ndarray:
