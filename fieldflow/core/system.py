@@ -128,6 +128,12 @@ class System(ABC):
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         """The system's own observables, each (batch,)."""
 
+    def observe_with_states(
+        self, points: Tensor, log_prob: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """`observe` and `in_states` at once, for a domain in which they share work."""
+        return self.observe(points, log_prob), self.in_states(points)
+
     @property
     @abstractmethod
     def reported(self) -> dict[str, Derived]:
@@ -166,13 +172,9 @@ class System(ABC):
         """The name of the kernel that suits the system best."""
         return "hmc"
 
-    def cluster_kernel(self, target: Target) -> Any:
-        """A `Kernel` on the points themselves, if the domain has cluster updates."""
-        return None
-
-    def faster_hmc(self, kernel: Any) -> Any:
-        """For a CPU: this HMC or MALA on the points themselves, in the domain's fastest form."""
-        return kernel
+    def own_kernels(self, target: Target, device: torch.device) -> dict[str, Any]:
+        """By name, each `Kernel` on the points themselves that the domain adds or does faster."""
+        return {}
 
     @property
     def traceable(self) -> bool:

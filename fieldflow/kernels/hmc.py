@@ -23,20 +23,15 @@ class HMC(Kernel):
         return State(position, *value_and_gradient(self.target, position))
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
-        proposal, heating = self.trajectory(state, self.jittered_step(state, generator), generator)
-        return metropolis(state, proposal, proposal.log_prob - state.log_prob - heating, generator)
-
-    def trajectory(
-        self, state: State, step: Tensor, generator: torch.Generator
-    ) -> tuple[State, Tensor]:
-        """Where fresh momenta lead, and the gain in kinetic energy on the way."""
+        step = self.jittered_step(state, generator)
         initial = momentum = normal_like(state.position, generator)
         proposal = state
         for leap in range(self.leapfrog_steps):
             momentum = momentum.add(_kick(proposal, step), alpha=1.0 if leap else 0.5)
             proposal = self.start(torch.addcmul(proposal.position, step, momentum))
         momentum = momentum.add(_kick(proposal, step), alpha=0.5)
-        return proposal, 0.5 * (momentum.square() - initial.square()).sum(1, dtype=torch.float64)
+        heating = 0.5 * (momentum.square() - initial.square()).sum(1, dtype=torch.float64)
+        return metropolis(state, proposal, proposal.log_prob - state.log_prob - heating, generator)
 
 
 @dataclass(frozen=True)

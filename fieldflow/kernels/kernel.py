@@ -41,6 +41,8 @@ class Kernel(ABC):
     saved: ClassVar = ("step_size",)
     ideal_acceptance: ClassVar[float]
     largest_step: ClassVar[float] = math.inf
+    batches_at_once: ClassVar[int] = 1
+    """How many batches of draws one `run` should make."""
 
     def start(self, position: Tensor) -> State:
         return State(position, self.target(position))
@@ -48,6 +50,16 @@ class Kernel(ABC):
     @abstractmethod
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         """The next state, and each chain's probability of acceptance."""
+
+    def run(
+        self, state: State, steps: int, generator: torch.Generator
+    ) -> list[tuple[State, Tensor]]:
+        """The results of that many steps in a row."""
+        results = []
+        for _ in range(steps):
+            state, acceptance = self.step(state, generator)
+            results.append((state, acceptance))
+        return results
 
     def adapted(self, acceptance: Tensor, fraction: float) -> Self:
         """With a step nearer the ideal, after that fraction of the warm-up.

@@ -1,5 +1,8 @@
 """Choosing a kernel, and adapting its step size before any estimate is collected."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 
 from fieldflow.core.errors import InputError
@@ -16,10 +19,11 @@ KERNELS: dict[str, type[Kernel]] = {
     "random_walk": RandomWalk,
     "elliptical_slice": EllipticalSlice,
 }
+CPU = torch.device("cpu")
 
 
 def choose_kernel(asked: str, usual: str, system: System) -> str:
-    if asked == "cluster" and system.cluster_kernel(system.log_prob) is None:
+    if asked == "cluster" and asked not in system.own_kernels(system.log_prob, CPU):
         raise InputError("kernel: cluster is for lattice fields. Use hmc")
     if system.differentiable:
         return usual if asked == "auto" else asked
@@ -32,9 +36,11 @@ def choose_kernel(asked: str, usual: str, system: System) -> str:
 
 
 def make_kernel(name: str, target: Target, leapfrog_steps: int | None = None) -> Kernel:
-    if name == "hmc" and leapfrog_steps:
-        return HMC(target, leapfrog_steps=leapfrog_steps)
-    return KERNELS[name](target)
+    return with_length(KERNELS[name](target), leapfrog_steps if name == "hmc" else None)
+
+
+def with_length(kernel: Any, leapfrog_steps: int | None) -> Kernel:
+    return replace(kernel, leapfrog_steps=leapfrog_steps) if leapfrog_steps else kernel
 
 
 def warm_up(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.flow import Bijection
+from fieldflow.core.flow import Bijection, Composite
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.core.target import Target, pullback
@@ -55,16 +55,26 @@ def settling_kernel(target: Target, differentiable: bool) -> tuple[Kernel, int]:
 
 
 def settle_walkers(
-    system: System, target: Target, count: int, dtype: torch.dtype, generator: torch.Generator
+    system: System,
+    target: Target,
+    count: int,
+    dtype: torch.dtype,
+    generator: torch.Generator,
+    own: Kernel | None = None,
 ) -> tuple[Tensor, LocalMoves]:
     """Walkers started in every mode and brought to rest there, and the tuned moves.
 
-    No flow is involved, so the walkers can judge one.
+    No flow is involved, so the walkers can judge one. One of the system's `own` kernels takes the
+    place of the preconditioned one.
     """
     points = system.starting_points(target, count, generator).to(dtype)
-    preconditioner = system.preconditioner().to(points)
-    kernel, stride = settling_kernel(pullback(target, preconditioner), system.differentiable)
-    points, moves = LocalMoves(kernel, preconditioner, stride).warmed_up(points, generator)
+    if own:
+        moves = LocalMoves(own, Composite([]))
+    else:
+        preconditioner = system.preconditioner().to(points)
+        kernel, stride = settling_kernel(pullback(target, preconditioner), system.differentiable)
+        moves = LocalMoves(kernel, preconditioner, stride)
+    points, moves = moves.warmed_up(points, generator)
     if not target(points).isfinite().all():
         raise InputError(
             f"system: the log density is not finite in {dtype} at the starting points. "
@@ -74,10 +84,18 @@ def settle_walkers(
 
 
 def settle_share(
-    setup: Setup, target: Target, count: int, generator: torch.Generator
+    setup: Setup, target: Target, count: int, generator: torch.Generator, own: Kernel | None = None
 ) -> tuple[Tensor, LocalMoves]:
     """The first `count` / ranks walkers are this rank's. Enough follow to fill every mode."""
     share = count // setup.ranks.size
     enough = max(share, min(count, FILL_EVERY_MODE))
-    points, moves = settle_walkers(setup.system, target, enough, setup.dtype, generator)
+    points, moves = settle_walkers(setup.system, target, enough, setup.dtype, generator, own)
     return points.roll(-setup.ranks.rank * share, 0), moves
+
+
+def coverage_walkers(setup: Setup, purpose: str) -> Tensor:
+    """Those that look for what a flow's draws have missed. Every rank has the same."""
+    system, generator = setup.system, setup.shared_stream(purpose)
+    return settle_walkers(system, system.log_prob, system.coverage_walkers, setup.dtype, generator)[
+        0
+    ]

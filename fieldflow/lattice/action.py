@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from fieldflow.flows.basis import Basis, coordinates, site_index
 
 TERMS = ("magnetization", "action.links", "action.squares", "action.fourth_powers")
+LONGEST_RUN = 32  # what a compiled loop keeps for one then stays in the fastest cache
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,14 @@ class Action:
         ends = coordinates(shape)[:, None] + torch.cat([steps, -steps])
         inside = ((ends >= 0) & (ends < torch.tensor(shape))).all(2) | self.periodic
         return torch.where(inside, site_index(ends, shape), len(ends)).numpy().astype(np.uint32)
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        """Rows of sites whose neighbours are rows too: the first, the length, its neighbours."""
+        table, sites = self.neighbours.astype(np.int64), np.arange(self.volume)
+        breaks = (table != np.roll(table, 1, 0) + 1).any(1) | (sites % LONGEST_RUN == 0)
+        firsts = sites[breaks]
+        return np.column_stack([firsts, np.diff(firsts, append=self.volume), table[firsts]])
 
     def basis(self) -> Basis:
         return Basis(self.shape, self.periodic)

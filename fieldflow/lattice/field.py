@@ -16,7 +16,7 @@ from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.transfer import basis_of, inherit
-from fieldflow.kernels.hmc import HMC, MALA
+from fieldflow.kernels.kernel import Kernel
 from fieldflow.lattice.action import TERMS, Action
 from fieldflow.lattice.kernels import Cluster, FieldHMC, FieldMALA
 
@@ -67,20 +67,23 @@ class ScalarField(Options, System):
         latent = well.to(generator.device).expand(count, -1)
         latent = latent + torch.empty_like(latent).normal_(generator=generator)
         ordered, _ = self.preconditioner().to(latent)(latent)
-        kernel = replace(self.cluster_kernel(target), updates=CLUSTER_UPDATES)
+        kernel = replace(self._cluster(target), updates=CLUSTER_UPDATES)
         points = kernel.step(kernel.start(ordered), generator)[0].position
         # Half go to each state, however rare one of them is.
         sides = 1 - 2 * (torch.arange(count, device=points.device) % 2)
         return points * (sides * points.sum(1).sign())[:, None]
 
-    def cluster_kernel(self, target: Target) -> Cluster:
+    def own_kernels(self, target: Target, device: torch.device) -> dict[str, Kernel]:
+        kernels: dict[str, Kernel] = {"cluster": self._cluster(target)}
+        if device.type == "cpu":
+            kernels["plain_hmc"] = FieldHMC(target, action=self.action)
+            kernels["plain_mala"] = FieldMALA(target, action=self.action)
+        return kernels
+
+    def _cluster(self, target: Target) -> Cluster:
         """Its first step suits one site's spread, given its neighbours."""
         precision = self.action.kinetic.mean().item() + self.action.mass_squared
         return Cluster(target, 3 / precision**0.5, action=self.action)
-
-    def faster_hmc(self, kernel: HMC) -> HMC:
-        kind = FieldMALA if isinstance(kernel, MALA) else FieldHMC
-        return kind(kernel.target, kernel.step_size, kernel.leapfrog_steps, action=self.action)
 
     def check_start(self, flow: Flow) -> None:
         """A flow for a lattice of the same kind can start one of any size."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.kernels.hmc import HMC, MALA
-from fieldflow.kernels.kernel import Kernel, State
+from fieldflow.kernels.kernel import Kernel, State, uniform_like
 from fieldflow.lattice.action import Action
 
 
@@ -41,21 +41,31 @@ class FieldHMC(HMC):
 
     action: Action = field(kw_only=True)
 
+    batches_at_once = 8  # waking a thread can take as long as one step
+
     def start(self, position: Tensor) -> State:
-        return State(position.T.contiguous().T, self.target(position))
+        return State(position, self.target(position))
 
-    def trajectory(
-        self, state: State, step: Tensor, generator: torch.Generator
-    ) -> tuple[State, Tensor]:
-        from fieldflow.lattice.leapfrog import trajectories
+    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
+        return self.run(state, 1, generator)[0]
 
-        fields, steps = state.position.T.numpy(), step.flatten().numpy()
-        found = trajectories(fields, self.action, steps, self.leapfrog_steps, _seed(generator))
-        ends, action, heating = map(torch.from_numpy, found)
-        return State(ends.T, -action), heating
+    def run(
+        self, state: State, steps: int, generator: torch.Generator
+    ) -> list[tuple[State, Tensor]]:
+        from fieldflow.lattice.leapfrog import run_fields
+
+        sizes = torch.stack([self.jittered_step(state, generator)[:, 0] for _ in range(steps)])
+        uniform = uniform_like(state.log_prob.expand_as(sizes), generator)
+        arrays = (tensor.numpy() for tensor in (state.position.T, state.log_prob, sizes, uniform))
+        found = run_fields(self.action, self.leapfrog_steps, _seed(generator), *arrays)
+        fields, log_prob, acceptance = map(torch.from_numpy, found)
+        return list(zip(map(State, fields.mT, log_prob), acceptance, strict=True))
 
 
+@dataclass(frozen=True)
 class FieldMALA(FieldHMC):
+    leapfrog_steps: int = 1
+
     ideal_acceptance = MALA.ideal_acceptance
 
 

@@ -1,58 +1,130 @@
-"""The compiled inner loops of HMC on a field. Chains are innermost, so that they vectorise."""
+"""The compiled inner loops of HMC on a field.
+
+A block of chains is one flat array, with the chains innermost. A run of sites and each of its
+runs of neighbours is then a plain slice, so that every loop vectorises.
+"""
+
+import math
 
 import numpy as np
-from numpy.random import SFC64
+import torch
 
 from fieldflow.kernels.hmc import LARGEST_KICK
-from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, in_blocks, jitted, normal
+from fieldflow.lattice.action import LONGEST_RUN, Action
+from fieldflow.lattice.blocks import Couplings, in_blocks, jitted
+from fieldflow.lattice.noise import normal, streams
 
-CHAINS_AT_ONCE = 64
+CHAINS_AT_ONCE = 32
 
 
-def trajectories(
-    fields: np.ndarray, action: Action, step: np.ndarray, leaps: int, seed: int
+def run_fields(
+    action: Action,
+    leaps: int,
+    seed: int,
+    fields: np.ndarray,
+    log_prob: np.ndarray,
+    sizes: np.ndarray,
+    uniform: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For fields (sites, chains): where they end, the action there, and the kinetic gain."""
-    ends = np.empty(fields.shape, fields.dtype)
+    """From fields (sites, chains): those after each step, their log p, and the acceptance.
 
-    def run(block: slice, bits: SFC64) -> np.ndarray:
-        sites, chains = fields[:, block].shape
-        phi = np.empty((sites + 1, chains), fields.dtype)
-        phi[:-1], phi[-1] = fields[:, block], 0  # the wall
-        momentum = normal(bits, sites, chains).astype(fields.dtype, copy=False)
-        heating = _leapfrog(phi, momentum, action.neighbours, action.couplings, step[block], leaps)
-        ends[:, block] = phi[:-1]
-        return np.stack([_action(phi, action.neighbours, action.couplings), heating], 1)
+    `sizes`, and the `uniform` numbers that decide each step, are (steps, chains).
+    """
+    # Unlike numpy's, torch's arrays start on a cache line, so that no two blocks share one.
+    visited = torch.from_numpy(fields).new_empty(len(sizes), *fields.shape).numpy()
+    states = streams(seed, *sizes.shape)
+    runs, couplings, constant = action.runs, action.couplings, action.constant * action.volume
 
-    variable, heating = in_blocks(run, fields.shape[1], CHAINS_AT_ONCE, seed).T
-    return ends, variable + action.constant * action.volume, heating
+    by_chain = (fields, -log_prob - constant, sizes, uniform, states)
+
+    def run(block: slice) -> np.ndarray:
+        own = (part[..., block].copy() for part in by_chain)
+        return _run(visited, block.start, *own, runs, couplings, leaps)
+
+    variable, acceptance = in_blocks(run, len(log_prob), CHAINS_AT_ONCE).T
+    return visited, -variable - constant, acceptance
+
+
+@jitted
+def _run(
+    visited: np.ndarray,
+    first: int,
+    fields: np.ndarray,
+    held: np.ndarray,
+    sizes: np.ndarray,
+    uniform: np.ndarray,
+    states: np.ndarray,
+    runs: np.ndarray,
+    couplings: Couplings,
+    leaps: int,
+) -> np.ndarray:
+    """For the chains from `first` on, with these `fields` and `held` actions: fill in `visited`.
+
+    Returns their actions and acceptances, (chains, steps, 2).
+    """
+    sites, (steps, chains) = len(fields), sizes.shape
+    phi = np.zeros((sites + 1, chains), fields.dtype)  # the last is the wall
+    size, taken = np.empty((LONGEST_RUN, chains), fields.dtype), np.zeros(chains, np.int32)
+    runs, found = runs * chains, np.empty((chains, steps, 2))
+    _keep(phi, fields, taken, visited[0], first)
+    for step in range(steps):
+        for site in range(LONGEST_RUN):
+            for chain in range(chains):
+                size[site, chain] = sizes[step, chain]
+        momentum = np.asarray(normal(states[step], sites), fields.dtype)
+        before = _kinetic_energy(momentum, chains)
+        _leapfrog(phi.ravel(), momentum, runs, couplings, size.ravel(), leaps)
+        new, after = (
+            _action(phi.ravel(), runs, couplings, chains),
+            _kinetic_energy(momentum, chains),
+        )
+        for chain in range(chains):
+            log_ratio = (held[chain] - new[chain]) + (before[chain] - after[chain])
+            acceptance = math.exp(min(log_ratio, 0.0))
+            taken[chain] = uniform[step, chain] < acceptance
+            held[chain] = new[chain] if taken[chain] else held[chain]
+            found[chain, step, 0], found[chain, step, 1] = held[chain], acceptance
+        _keep(phi, fields, taken, visited[step], first)
+    return found
+
+
+@jitted
+def _keep(
+    phi: np.ndarray, kept: np.ndarray, taken: np.ndarray, out: np.ndarray, first: int
+) -> None:
+    """Keep the chains that were `taken`, put the others back, and copy all to `out`."""
+    for site in range(len(kept)):
+        for chain in range(len(taken)):
+            moved, stayed = phi[site, chain], kept[site, chain]
+            phi[site, chain] = kept[site, chain] = moved if taken[chain] else stayed
+    for site in range(len(kept)):
+        for chain in range(len(taken)):
+            out[site, np.uint64(first + chain)] = kept[site, chain]
 
 
 @jitted
 def _leapfrog(
     phi: np.ndarray,
     momentum: np.ndarray,
-    neighbours: np.ndarray,
+    runs: np.ndarray,
     couplings: Couplings,
     step: np.ndarray,
     leaps: int,
-) -> np.ndarray:
-    before = _kinetic_energy(momentum)
+) -> None:
     for leap in range(leaps):
-        _kick(phi, momentum, neighbours, couplings, step, 1.0 if leap else 0.5)
-        for site in range(len(momentum)):
-            for chain in range(len(step)):
-                phi[site, chain] += step[chain] * momentum[site, chain]
-    _kick(phi, momentum, neighbours, couplings, step, 0.5)
-    return _kinetic_energy(momentum) - before
+        _kick(phi, momentum, runs, couplings, step, 1.0 if leap else 0.5)
+        for run in runs:
+            here, speed = phi[run[0] :], momentum[run[0] :]
+            for i in range(run[1]):
+                here[i] += step[i] * speed[i]
+    _kick(phi, momentum, runs, couplings, step, 0.5)
 
 
 @jitted
 def _kick(
     phi: np.ndarray,
     momentum: np.ndarray,
-    neighbours: np.ndarray,
+    runs: np.ndarray,
     couplings: Couplings,
     step: np.ndarray,
     fraction: float,
@@ -61,42 +133,54 @@ def _kick(
     stiffness, field = real(couplings[0]), real(couplings[3])
     linear, cubic = real(2 * couplings[1]), real(4 * couplings[2])
     limit, share = real(LARGEST_KICK), real(fraction)
-    pull, axes = np.zeros_like(step), neighbours.shape[1] // 2
-    for site in range(len(momentum)):
+    pull, axes = np.zeros(len(step), phi.dtype), runs.shape[1] // 2 - 1
+    for run in runs:
+        here, speed = phi[run[0] :], momentum[run[0] :]
         for axis in range(axes):
-            ahead, behind = neighbours[site, axis], neighbours[site, axis + axes]
-            for chain in range(len(step)):
-                here = phi[site, chain]
-                pull[chain] += (phi[ahead, chain] - here) + (phi[behind, chain] - here)
-        for chain in range(len(step)):
-            here = phi[site, chain]
-            force = stiffness * pull[chain] + field - here * (linear + cubic * here * here)
-            momentum[site, chain] += share * min(max(step[chain] * force, -limit), limit)
-            pull[chain] = 0
+            ahead, behind = phi[run[2 + axis] :], phi[run[2 + axes + axis] :]
+            for i in range(run[1]):
+                pull[i] += (ahead[i] - here[i]) + (behind[i] - here[i])
+        for i in range(run[1]):
+            force = stiffness * pull[i] + field - here[i] * (linear + cubic * here[i] * here[i])
+            speed[i] += share * min(max(step[i] * force, -limit), limit)
+            pull[i] = 0
 
 
 @jitted
-def _kinetic_energy(momentum: np.ndarray) -> np.ndarray:
-    total = np.zeros(momentum.shape[1])
-    for site in range(len(momentum)):
-        for chain in range(len(total)):
-            total[chain] += np.float64(momentum[site, chain]) ** 2
-    return total / 2
+def _kinetic_energy(momentum: np.ndarray, chains: int) -> np.ndarray:
+    total = np.zeros(LONGEST_RUN * chains)
+    for first in range(0, len(momentum), len(total)):
+        speed = momentum[first : first + len(total)]
+        for i in range(len(speed)):
+            total[i] += np.float32(0.5) * speed[i] * speed[i]
+    return _by_chain(total, chains)
 
 
 @jitted
-def _action(phi: np.ndarray, neighbours: np.ndarray, couplings: Couplings) -> np.ndarray:
-    """Without its constant, in float64."""
-    stiffness, quadratic, quartic, field = couplings
-    (sites, links), total = neighbours.shape, np.zeros(phi.shape[1])
-    for site in range(sites):
-        for link in range(links):
-            other = neighbours[site, link]
-            if link < links // 2 or other == sites:  # each link once
-                for chain in range(len(total)):
-                    gap = np.float64(phi[other, chain] - phi[site, chain])
-                    total[chain] += 0.5 * stiffness * gap * gap
-        for chain in range(len(total)):
-            here = np.float64(phi[site, chain])
-            total[chain] += here * (here * (quadratic + quartic * here * here) - field)
+def _action(phi: np.ndarray, runs: np.ndarray, couplings: Couplings, chains: int) -> np.ndarray:
+    """Without its constant, summed in float64."""
+    real, wall, axes = phi.dtype.type, len(phi) - chains, runs.shape[1] // 2 - 1
+    spring, quadratic = real(couplings[0] / 2), real(couplings[1])
+    quartic, field = real(couplings[2]), real(couplings[3])
+    total, links = np.zeros(LONGEST_RUN * chains), np.zeros(LONGEST_RUN * chains, phi.dtype)
+    for run in runs:
+        here = phi[run[0] :]
+        for link in range(2 * axes):
+            if link < axes or run[2 + link] == wall:  # each link once
+                other = phi[run[2 + link] :]
+                for i in range(run[1]):
+                    links[i] += (other[i] - here[i]) * (other[i] - here[i])
+        for i in range(run[1]):
+            x = here[i]
+            total[i] += spring * links[i] + x * (x * (quadratic + quartic * x * x) - field)
+            links[i] = 0
+    return _by_chain(total, chains)
+
+
+@jitted
+def _by_chain(run: np.ndarray, chains: int) -> np.ndarray:
+    total = np.zeros(chains)
+    for first in range(0, len(run), chains):
+        for chain in range(chains):
+            total[chain] += run[first + chain]
     return total

@@ -7,7 +7,8 @@ from numpy import uint32
 from numpy.random import SFC64
 
 from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, in_blocks, jitted, uniform
+from fieldflow.lattice.blocks import Couplings, in_blocks, jitted
+from fieldflow.lattice.noise import uniform
 
 SITE_UPDATES_AT_ONCE = 2**15  # their random numbers then fit in the cache
 
@@ -18,13 +19,13 @@ def update_fields(
     """Update the fields (chains, sites) in place, and return each one's Metropolis acceptance."""
     sites, links = action.neighbours.shape
 
-    def update(block: slice, bits: SFC64) -> np.ndarray:
-        part = fields[block]
+    def update(block: slice) -> np.ndarray:
+        part, bits = fields[block], SFC64([seed, block.start])
         noise = uniform(bits, len(part), updates, 2, sites)
         levels = np.log(uniform(bits, len(part), updates, 1 + links // 2, sites))
         return _update(part, action.neighbours, action.couplings, width, noise, levels)
 
-    return in_blocks(update, len(fields), max(1, SITE_UPDATES_AT_ONCE // (sites * updates)), seed)
+    return in_blocks(update, len(fields), max(1, SITE_UPDATES_AT_ONCE // (sites * updates)))
 
 
 @jitted

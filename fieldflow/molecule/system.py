@@ -260,10 +260,16 @@ class Molecule(Options, System):
         return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        return self.observe_with_states(points, log_prob)[0]
+
+    def observe_with_states(
+        self, points: Tensor, log_prob: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
         mechanics = self._like(points)
         values = mechanics.variables(mechanics.coordinates(points))
         energy = self.kt * (mechanics.coordinates.log_jacobian(points) - log_prob)
-        return {"energy": energy} | dict(zip(mechanics.variables.names, values, strict=True))
+        named = dict(zip(mechanics.variables.names, values, strict=True))
+        return {"energy": energy} | named, mechanics.variables.in_states(values)
 
     @property
     def reported(self) -> dict[str, Derived]:

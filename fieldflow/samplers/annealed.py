@@ -30,7 +30,7 @@ from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tempering import AnnealingPath, Particles, largest_rise
 from fieldflow.kernels.tuning import choose_kernel, make_kernel, warm_up
-from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.kernels.walkers import coverage_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
@@ -102,13 +102,7 @@ class Annealed(Sampler[WeightedDraws]):
         )
         width = setup.ranks.size * options.population
         self.recorder = Recorder(setup, request, width, as_chains=False)
-        self.walkers, _ = settle_walkers(
-            system,
-            system.log_prob,
-            system.coverage_walkers,
-            setup.dtype,
-            setup.shared_stream(self.name),
-        )
+        self.walkers = coverage_walkers(setup, self.name)
         self.phase, self.stage = "pilot", 0
         self.fractions, self.step_sizes = [0.0], [system.dim**-0.25]
         self.coverage = torch.zeros(0)
@@ -162,7 +156,8 @@ class Annealed(Sampler[WeightedDraws]):
         self.particles = self.particles.reweighted(self._rise()).resampled(self.generator)
         self._move(self.stage)
         if self.stage == len(self.fractions) - 1:
-            self.recorder.note_coverage(self.walkers[: len(self.coverage)], self.coverage, size)
+            if self.recorder.lacks_coverage:
+                self.recorder.note_coverage(self.walkers[: len(self.coverage)], self.coverage, size)
             ends = self.proposals.push(self.particles.latent.flatten(0, 1))
             log_weight = self.particles.log_weight.flatten()
             self.recorder.add(ends.points, ends.log_prob, log_weight=log_weight)

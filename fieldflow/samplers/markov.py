@@ -14,9 +14,10 @@ from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Rep
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
+from fieldflow.core.target import pullback
 from fieldflow.estimation.chains import Chains
 from fieldflow.kernels.kernel import Kernel, State, joined
-from fieldflow.kernels.tuning import choose_kernel, make_kernel
+from fieldflow.kernels.tuning import KERNELS, choose_kernel, make_kernel, with_length
 from fieldflow.kernels.walkers import LocalMoves, settle_share
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
@@ -76,33 +77,27 @@ class ChainSampler(Sampler[Chains]):
     def warming_up(self) -> bool:
         return self.warmed < self.warmup
 
-    def settled(self) -> tuple[Tensor, LocalMoves]:
+    def settled(self, own: Kernel | None = None) -> tuple[Tensor, LocalMoves]:
         """This rank's share of the starting points, and tuned local moves."""
         setup, chains = self.setup, self.recorder.width
-        points, moves = settle_share(setup, setup.system.log_prob, chains, self.generator)
+        points, moves = settle_share(setup, setup.system.log_prob, chains, self.generator, own)
         return points[: chains // self.ranks.size], moves
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
         """The same with the kernel that was asked for."""
         system, device = self.setup.system, self.setup.device
         name = options.kernel_for(system, system.local_kernel(device))
+        if own := system.own_kernels(system.log_prob, device).get(name):
+            return self.settled(with_length(own, options.leapfrog_steps))
+        points, tuned = self.settled()
         graphs = self.setup.speedups(None, 0).graphs
-        points, moves = self.settled()
-        if name == "cluster":
-            moves = LocalMoves(system.cluster_kernel(system.log_prob), Composite([]))
-        elif name.startswith("plain_"):
-            target = graphed_target(system.log_prob, graphs)
-            kernel = make_kernel(name.removeprefix("plain_"), target, options.leapfrog_steps)
-            kernel = system.faster_hmc(kernel) if device.type == "cpu" else kernel
-            moves = LocalMoves(kernel, Composite([]))
-        else:
-            tuned = moves.kernel
-            target = graphed_target(tuned.target, graphs)
-            kernel = make_kernel(name, target, options.leapfrog_steps)
-            if type(kernel) is type(tuned) and not options.leapfrog_steps:
-                return points, replace(moves, kernel=replace(kernel, step_size=tuned.step_size))
-            moves = replace(moves, kernel=kernel)
-        return moves.warmed_up(points, self.generator)
+        if KERNELS.get(name) is type(tuned.kernel) and not options.leapfrog_steps:
+            target = graphed_target(tuned.kernel.target, graphs)
+            return points, replace(tuned, kernel=replace(tuned.kernel, target=target))
+        coordinates = Composite([]) if name.startswith("plain_") else tuned.preconditioner
+        target = graphed_target(pullback(system.log_prob, coordinates), graphs)
+        kernel = make_kernel(name.removeprefix("plain_"), target, options.leapfrog_steps)
+        return LocalMoves(kernel, coordinates, tuned.stride).warmed_up(points, self.generator)
 
 
 class KernelSampler(ChainSampler):
@@ -126,9 +121,10 @@ class KernelSampler(ChainSampler):
                 self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
                 self.warmed += 1
             return
-        steps = []
-        for _ in range(min(rows, self.recorder.rows_left)):
-            self.state, acceptance = self.kernel.step(self.state, self.generator)
-            steps.append((self.state.position, self.state.log_prob, acceptance.float()))
-        position, log_prob, acceptance = map(joined, zip(*steps, strict=True))
-        self.record(State(position, log_prob), acceptance)
+        count = min(rows * self.kernel.batches_at_once, self.recorder.rows_left)
+        results = self.kernel.run(self.state, count, self.generator)
+        self.state = results[-1][0]
+        for first in range(0, count, rows):
+            batch = [(s.position, s.log_prob, a.float()) for s, a in results[first : first + rows]]
+            position, log_prob, acceptance = map(joined, zip(*batch, strict=True))
+            self.record(State(position, log_prob), acceptance)

@@ -10,7 +10,7 @@ from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.kernels.walkers import coverage_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
@@ -39,15 +39,17 @@ class NeuralIS(Sampler[WeightedDraws]):
 
     def __init__(self, setup: Setup, request: Request, flow: Flow) -> None:
         super().__init__(setup)
-        system, generator = setup.system, setup.shared_stream(self.name)
-        self.proposals = Proposals(system.log_prob, flow, setup.speedups(flow, request.draws))
+        speedups = setup.speedups(flow, request.draws)
+        self.proposals = Proposals(setup.system.log_prob, flow, speedups)
         self.recorder = Recorder(setup, request, setup.ranks.size, as_chains=False)
-        walkers, _ = settle_walkers(
-            system, system.log_prob, system.coverage_walkers, setup.dtype, generator
-        )
-        weighed = Proposals(system.log_prob, flow).weigh(walkers, system.log_prob(walkers))
-        self.recorder.note_coverage(walkers, weighed.log_weight)
 
     def advance(self) -> None:
+        if self.recorder.lacks_coverage:
+            self._weigh_walkers()
         batch = self.proposals.draw(self.proposals.batch, self.generator)
         self.recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
+
+    def _weigh_walkers(self) -> None:
+        walkers = coverage_walkers(self.setup, self.name)
+        eager = Proposals(self.proposals.target, self.proposals.flow)
+        self.recorder.note_coverage(walkers, eager.weigh(walkers, eager.target(walkers)).log_weight)

@@ -69,8 +69,8 @@ class Recorder:
         """Take flat rows of points, with the sampler's own figures for each."""
         system, width = self.system, self.width // self.ranks.size
         rows = min(len(points) // width, self.rows_left)
-        series = system.observe(points, log_prob)
-        for state, inside in zip(system.state_names, system.in_states(points).T, strict=True):
+        series, in_states = system.observe_with_states(points, log_prob)
+        for state, inside in zip(system.state_names, in_states.T, strict=True):
             series[f"population.{state}"] = inside
         if self.request.observables:
             taken = [*series, *system.quantities]
@@ -92,6 +92,11 @@ class Recorder:
             size, what = self.bytes * self.rows_left / rows, f"draws: {self.goal:,} of them"
             require_memory(size, torch.device("cpu"), what, "Take fewer, or use a run folder")
         self.count += rows * self.width
+
+    @property
+    def lacks_coverage(self) -> bool:
+        """Each chunk hands its notes on to the next, so a resumed run need not take them again."""
+        return not self.written and "population" not in self.notes
 
     def note_coverage(self, walkers: Tensor, log_weight: Tensor, population: int = 1) -> None:
         """What the checks on weighted draws need: the walkers' weights, and the draws' grouping."""
@@ -119,7 +124,9 @@ class Recorder:
             self.tail, self.bytes, self.written = {}, 0, self.written + 1
 
     def _write_chunk(self) -> None:
-        chunk = {NOTES + name: value for name, value in self.notes.items()}
+        latest = self.request.chunks[-1] if self.written else {}
+        chunk = {key: latest[key] for key in latest if key.startswith(NOTES)}
+        chunk |= {NOTES + name: value for name, value in self.notes.items()}
         for key, rows in self.tail.items():
             chunk[key] = rows.reshape(-1, self.chains, *rows.shape[1:]).swapaxes(0, 1).copy()
         self.request.chunks.append(chunk)

@@ -128,10 +128,12 @@ def _steps_per_second(system: ff.Phi4, kernel: str) -> float:
     options = ChainOptions(chains=CHAINS, kernel=kernel)
     job = LocalMcmc(Setup.of(system, 0, "cpu", "auto"), Request(CHAINS), options)
 
-    def step() -> None:
-        job.state, _ = job.kernel.step(job.state, job.generator)
+    steps = job.kernel.batches_at_once  # here a batch is one step
 
-    return calls_per_second(step)
+    def run() -> None:
+        job.state, _ = job.kernel.run(job.state, steps, job.generator)[-1]
+
+    return steps * calls_per_second(run)
 
 
 def clusters() -> Iterator[Row]:

@@ -1,16 +1,23 @@
 """The compiled HMC and MALA, against the same kernels in torch and against exact answers."""
 
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
 import pytest
 import torch
 from helpers import free_field, seeded
+from numpy.random import SFC64
 
 import fieldflow as ff
 from fieldflow.kernels.hmc import HMC
-from fieldflow.lattice import leapfrog
+from fieldflow.lattice import leapfrog, noise
+from fieldflow.lattice.kernels import FieldHMC
 
 SYSTEMS = [
     ff.Phi4Chain(sites=1),
-    ff.Phi4Chain(sites=9, b=0.1),
+    ff.Phi4Chain(sites=37, b=0.1, beta=1),
+    ff.Phi4(shape=(1,), convention="standard", m2=1, lam=1),
     ff.Phi4(shape=(3, 1, 2), convention="hopping", kappa=0.2, lam=0.7, h=0.3),
     ff.Phi4(shape=(4, 5), convention="albergo", m2=-4, lam=6),
 ]
@@ -18,17 +25,62 @@ SYSTEMS = [
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_the_same_momenta_give_the_same_trajectory(system, dtype, monkeypatch):
-    points, momenta = torch.randn(2, 7, system.dim, dtype=dtype, generator=seeded())
-    monkeypatch.setattr("fieldflow.kernels.hmc.normal_like", lambda *_: momenta)
-    monkeypatch.setattr(leapfrog, "normal", lambda *_: momenta.T.numpy().copy())
-    plain, step = HMC(system.log_prob, leapfrog_steps=3), torch.full((7, 1), 0.03, dtype=dtype)
+def test_the_same_random_numbers_give_the_same_step(system, dtype):
+    """The compiled kernel draws its momenta itself, so torch's kernel is given those."""
+    chains, seed = leapfrog.CHAINS_AT_ONCE + 5, 7
+    points = 0.3 * torch.randn(chains, system.dim, dtype=dtype, generator=seeded())
+    states = np.hsplit(noise.streams(seed, 1, chains)[0], [leapfrog.CHAINS_AT_ONCE])
+    blocks = [noise.normal(part.copy(), system.dim).reshape(system.dim, -1) for part in states]
+    momenta = torch.from_numpy(np.hstack(blocks)).T.to(dtype)
+    step = 1.5 / (system.action.kinetic.max().item() + system.action.mass_squared) ** 0.5
     found = []
-    for kernel in (plain, system.faster_hmc(plain)):
-        end, heating = kernel.trajectory(kernel.start(points), step, seeded())
-        found.append((end.position, end.log_prob.to(dtype), heating.to(dtype)))
+    with (
+        patch("fieldflow.kernels.hmc.normal_like", return_value=momenta),
+        patch("fieldflow.lattice.kernels._seed", return_value=seed),
+    ):
+        for kind in (HMC, partial(FieldHMC, action=system.action)):
+            kernel = kind(system.log_prob, step, leapfrog_steps=3)
+            state, acceptance = kernel.step(kernel.start(points), seeded())
+            found.append((state.position, state.log_prob.to(dtype), acceptance.to(dtype)))
+    assert 0 < (state.position != points).any(1).sum() < chains
     tolerance = 300 * torch.finfo(dtype).eps
     torch.testing.assert_close(*found, rtol=tolerance, atol=tolerance)
+
+
+def test_many_steps_at_once_keep_each_state_with_its_density():
+    system = SYSTEMS[-1]
+    kernel = FieldHMC(system.log_prob, 0.35, action=system.action)
+    start = kernel.start(0.3 * torch.randn(70, system.dim, generator=seeded()))
+    states, acceptances = zip(*kernel.run(start, 40, seeded()), strict=True)
+    for state in states:
+        torch.testing.assert_close(
+            state.log_prob, system.log_prob(state.position), rtol=0, atol=1e-4
+        )
+    moved = (torch.stack([state.position for state in (start, *states)]).diff(dim=0) != 0).any(2)
+    acceptance = torch.stack(acceptances)
+    error = (acceptance * (1 - acceptance)).sum().sqrt() / moved.numel()
+    assert abs(moved.double().mean() - acceptance.mean()) < 4 * error < 0.04
+
+
+def test_random_words_are_those_of_numpy():
+    states = noise.streams(0, 1, 5)[0]
+    for state, words in zip(states.T, noise.random_words(states, 100).T, strict=True):
+        bits = SFC64()
+        bits.state = bits.state | {"state": {"state": np.append(state, np.uint64(0))}}
+        assert (words == bits.random_raw(100)).all()
+
+
+def test_normal_numbers_are_those_of_box_muller_in_float64():
+    states = noise.streams(0, 1, 32)[0]
+    sizes, turns = noise.random_words(states, 10_000).view(np.uint32).reshape(2, -1)
+    radius = np.sqrt(-2 * np.log((sizes % 2**31 + 0.5) / 2**31))
+    angle = 2 * np.pi * turns / 2**32
+    found = noise.normal(states, 20_000).reshape(2, -1)
+    # Near a radius of zero, it is the square that float32 holds to its last digits.
+    np.testing.assert_allclose((found**2).sum(0), radius**2, rtol=2e-6, atol=2e-7)
+    wide = radius > 0.1
+    exact = radius * np.stack([np.sin(angle), np.cos(angle)])
+    np.testing.assert_allclose(found[:, wide], exact[:, wide], atol=3e-6)
 
 
 @pytest.mark.parametrize("kernel", ["plain_mala", "plain_hmc"])
