@@ -34,7 +34,7 @@ def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Genera
 
 def batch_size(dim: int, device: torch.device) -> int:
     """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
-    return max(8, 2 ** (17 if device.type == "cpu" else 23) // dim)
+    return max(8, 2 ** (18 if device.type == "cpu" else 23) // dim)
 
 
 @cache

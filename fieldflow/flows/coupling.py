@@ -17,7 +17,7 @@ OUTPUT_GAIN = 0.15
 
 
 class ParityNet(nn.Module):
-    """One hidden layer, from columns (inputs, n) to outputs that are odd, then even, in them.
+    """One hidden layer, from columns (..., inputs, n) to outputs that are odd, then even, in them.
 
     Each hidden unit sees both x and -x. Differences of the pair are odd and sums are even.
     `features` (features, inputs) is a fixed map in front. `tilted` adds biases that break parity.
@@ -38,11 +38,15 @@ class ParityNet(nn.Module):
     def forward(self, columns: Tensor) -> Tensor:
         weight = self.weight @ self.features
         bias = torch.cat([self.bias + self.tilt, self.bias - self.tilt])
-        hidden = silu(torch.addmm(bias, torch.cat([weight, -weight]), columns))
+        hidden = silu(_linear(bias, torch.cat([weight, -weight]), columns))
         output_weight = torch.cat([self.output_weight, self.output_weight * self.parity], 1)
-        return torch.addmm(
-            self.output_bias * self.has_bias, output_weight, hidden, alpha=OUTPUT_GAIN
-        )
+        return _linear(self.output_bias * self.has_bias, output_weight, hidden, OUTPUT_GAIN)
+
+
+def _linear(bias: Tensor, weight: Tensor, columns: Tensor, gain: float = 1.0) -> Tensor:
+    if columns.dim() == 2:
+        return torch.addmm(bias, weight, columns, alpha=gain)
+    return torch.baddbmm(bias, weight.expand(len(columns), -1, -1), columns, alpha=gain)
 
 
 class Coupling(Bijection):
@@ -86,7 +90,7 @@ class DenseCoupling(Coupling):
         self.net = ParityNet(torch.eye(len(frozen)), hidden, odd, even, tilted)
 
     def terms(self, columns: Tensor) -> Tensor:
-        return _bounded(self.net(take(columns, self.frozen)), len(self.active))
+        return _bounded(self.net(take(columns, self.frozen))).unflatten(0, (-1, len(self.active)))
 
 
 class CheckerboardCoupling(Coupling):
@@ -107,7 +111,7 @@ class CheckerboardCoupling(Coupling):
         steps = range(-int(reach**0.5), int(reach**0.5) + 1)
         offsets = torch.tensor(list(itertools.product(steps, repeat=len(shape))))
         offsets = offsets[(offsets.sum(1) % 2 == 1) & (offsets.square().sum(1) <= reach)]
-        neighbours = site_index(offsets[:, None] + sites[is_active], shape).flatten()
+        neighbours = site_index(sites[is_active, None] + offsets, shape).flatten()
         self.has_seam = bool(is_active[neighbours].any())
         self.active = nn.Buffer(is_active.nonzero()[:, 0], persistent=False)
         self.neighbours = nn.Buffer(neighbours, persistent=False)
@@ -120,14 +124,14 @@ class CheckerboardCoupling(Coupling):
     def terms(self, columns: Tensor) -> Tensor:
         if self.has_seam:
             columns = columns.index_fill(0, self.active, 0.0)
-        stencils = take(columns, self.neighbours)
-        inputs = stencils.view(-1, len(self.active) * columns.shape[1])
-        return _bounded(self.net(inputs), len(self.active))
+        # With the sites outermost, a thread keeps the same ones in its cache from start to end.
+        stencils = take(columns, self.neighbours).unflatten(0, (len(self.active), -1))
+        return _bounded(self.net(stencils)).transpose(0, 1)
 
 
-def _bounded(outputs: Tensor, active: int) -> Tensor:
+def _bounded(outputs: Tensor) -> Tensor:
     """Keep the map well conditioned, however far out the frozen coordinates lie.
 
     This is 2 tanh, for which torch's own kernel takes up to ten times as long on a CPU.
     """
-    return (4 * torch.sigmoid(2 * outputs) - 2).view(ODD_TERMS + EVEN_TERMS, active, -1)
+    return 4 * torch.sigmoid(2 * outputs) - 2

@@ -36,6 +36,9 @@ class HybridOptions(FlowMcmcOptions):
     move: MoveName = "isir"
     flow_steps: Repeats = 1
 
+    def points_per_chain(self) -> tuple[int, int]:
+        return 1, super().points_per_chain()[1]
+
 
 @validated
 def hybrid(

@@ -42,11 +42,12 @@ class NeuralIS(Sampler[WeightedDraws]):
         speedups = setup.speedups(flow, request.draws)
         self.proposals = Proposals(setup.system.log_prob, flow, speedups)
         self.recorder = Recorder(setup, request, setup.ranks.size, as_chains=False)
+        self.batch = min(self.proposals.batch, self.recorder.rows_left)
 
     def advance(self) -> None:
         if self.recorder.lacks_coverage:
             self._weigh_walkers()
-        batch = self.proposals.draw(self.proposals.batch, self.generator)
+        batch = self.proposals.draw(self.batch, self.generator)
         self.recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
 
     def _weigh_walkers(self) -> None:

@@ -10,7 +10,7 @@ WINDOW, GLANCE = 150, 50  # steps over which the mismatch is averaged, and betwe
 SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.004
 STALLS = 4
 COOLING_SHARE, COOLING_STEPS = 0.2, 2 * WINDOW  # of a budget, and with none
-NEARLY_EXACT = 0.015  # a mismatch that means an ESS of 0.94, which leaves little to gain
+GOOD_ENOUGH = 0.05  # a mismatch that means an ESS of 0.8: more steps cost more than they save
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Schedule:
     """Ends at a step count or a time budget, or with neither, when the flow stops improving.
 
     With a budget the rate falls to zero at its end. Without one it halves at each stall, and
-    every look at a nearly exact flow counts as one.
+    every look at a flow that is good enough counts as one.
     """
 
     steps: int | None
@@ -33,7 +33,7 @@ class Schedule:
         """Take the mean mismatch of the latest window."""
         if self.temperature(step - WINDOW, elapsed) > 1:
             return
-        if mismatch < NEARLY_EXACT:
+        if mismatch < GOOD_ENOUGH:
             self.stalls += 1
         elif step % WINDOW == 0:
             self.stalls += not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN
