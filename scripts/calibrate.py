@@ -1,7 +1,7 @@
 """How often one and two standard errors cover the truth, over many seeds.
 
-Each case has one trained flow, and every sampler runs on it for each seed. It takes an hour on
-two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
+Each case has one trained flow, and every sampler runs on it for each seed. It takes over an hour
+on two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
 """
 
 import argparse
@@ -27,9 +27,10 @@ CASES = {
     "mixture": (100, 400),
     "four_beads": (400, 400),
 }
-CHAINS, WEIGHTED_DRAWS, ANNEALED_DRAWS = 64, 10_000, 4096
+CHAINS, WEIGHTED_DRAWS = 64, {"neural_is": 10_000, "annealed": 4096}
 GOAL = 0.01
-ANNEALED_OFFSETS = (0, 10**6)  # of the seed. With one case, one run leaves its rows too noisy
+METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc", "annealed")
+PRECISE = "to a precision"
 
 Finding = tuple[str, str, str, float]
 """The method, the case, the quantity, and its deviation in standard errors."""
@@ -57,29 +58,26 @@ def run_to_a_precision(seed: int, folder: Path) -> ff.Samples:
     ]
 
 
-def anneal(seed: int, folder: Path) -> list[Finding]:
-    case, flow = prepared("tilted_chain", folder)
-    samples = ff.annealed(case.system, flow, draws=ANNEALED_DRAWS, seed=seed)
-    return [("annealed", "tilted_chain", *found) for found in case.deviations(samples).items()]
+def findings_of(method: str, name: str, seed: int, folder: Path) -> list[Finding]:
+    case, flow = prepared(name, folder)
+    if method == PRECISE:
+        samples = run_to_a_precision(seed, folder)
+    else:
+        chains = {"draws": CHAINS * CASES[name][1], "chains": CHAINS}
+        size = {"draws": WEIGHTED_DRAWS[method]} if method in WEIGHTED_DRAWS else chains
+        samples = getattr(ff, method)(case.system, flow, seed=seed, **size)
+    return [(method, name, *found) for found in case.deviations(samples).items()]
+
+
+def runs_of(seed: int) -> list[tuple[str, str, int]]:
+    """Runs to a precision have one case, and repeat it so that their rows are as long."""
+    repeats = range(seed * len(CASES), (seed + 1) * len(CASES))
+    usual = [(method, name, seed) for method in METHODS for name in CASES]
+    return usual + [(PRECISE, "free_field", repeat) for repeat in repeats]
 
 
 def one_seed(seed: int, folder: Path) -> list[Finding]:
-    findings = []
-    for name, (_, length) in CASES.items():
-        case, flow = prepared(name, folder)
-        chains = {"draws": CHAINS * length, "chains": CHAINS, "seed": seed}
-        runs = {
-            "neural_is": ff.neural_is(case.system, flow, draws=WEIGHTED_DRAWS, seed=seed),
-            "flow_mcmc": ff.flow_mcmc(case.system, flow, **chains),
-            "neutra_mcmc": ff.neutra_mcmc(case.system, flow, **chains),
-        }
-        if name == "free_field":
-            runs["to a precision"] = run_to_a_precision(seed, folder)
-        for method, samples in runs.items():
-            findings += [(method, name, *found) for found in case.deviations(samples).items()]
-    return findings + [
-        found for shift in ANNEALED_OFFSETS for found in anneal(seed + shift, folder)
-    ]
+    return [found for run in runs_of(seed) for found in findings_of(*run, folder)]
 
 
 def print_table(findings: list[Finding], by: int) -> bool:

@@ -11,7 +11,12 @@ import torch
 from helpers import ROOT, assert_agrees, catalogue, free_field, seeded
 
 import fieldflow as ff
+from fieldflow.core.ranks import ALONE
+from fieldflow.core.runtime import CPU
+from fieldflow.core.setup import Setup
+from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.molecule.coordinates import Coordinates
+from fieldflow.training.fitting import Fitting
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FOLDERS = sorted((FIXTURES / "format_1").iterdir())
@@ -108,3 +113,18 @@ def test_a_molecule_checkpoint_outlives_a_change_of_rounding(method, other_round
     energy = ff.load_run(tmp_path).samples[method].series["energy"]
     assert np.isfinite(energy).mean() > 0.9
     assert len(np.unique(energy)) > 100
+
+
+def test_a_fit_outlives_a_change_of_rounding(other_rounding):
+    before = catalogue("alanine_dipeptide_vacuum")
+    data = before.configurations(before.starting_points(before.log_prob, 40, seeded()))
+
+    def fitting(system):
+        return Fitting(Setup.of(system, 0, "cpu", "auto"), data, None, 5, 0.02)
+
+    begun = fitting(before)
+    other_rounding()
+    resumed = restore(fitting(before.model_copy()), [snapshot(begun)], ALONE, CPU)
+    assert resumed.flow.log_prob(resumed.points).max() < -100, "the ranges should have moved"
+    resumed.restored()
+    assert resumed.flow.log_prob(resumed.points).median() > 0

@@ -1,6 +1,8 @@
 """Devices, random streams, batch sizes and memory."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -8,6 +10,8 @@ import psutil
 import torch
 
 from fieldflow.core.errors import InputError
+
+CPU = torch.device("cpu")
 
 
 def resolve_device(name: str) -> torch.device:
@@ -30,6 +34,18 @@ def stream_seed(seed: int, purpose: str) -> int:
 
 def random_stream(seed: int, purpose: str, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(stream_seed(seed, purpose))
+
+
+@contextmanager
+def seeded_globally(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """For code that draws from torch's own generators, which are then put back as they were."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 def batch_size(dim: int, device: torch.device) -> int:

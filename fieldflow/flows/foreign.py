@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Base, Bijection, Flow
+from fieldflow.core.runtime import CPU, seeded_globally
 from fieldflow.flows.normal import StandardNormal
 from fieldflow.flows.verify import verify
 
@@ -28,10 +29,9 @@ class ForeignBase(Base):
         self.like = nn.Buffer(torch.zeros(()), persistent=False)  # some bases ignore `to`
 
     def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
-        device = generator.device if generator else torch.device("cpu")
+        device = generator.device if generator else CPU
         seed = int(torch.randint(2**62, (), generator=generator, device=device))
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(seed)
+        with seeded_globally(seed, device):
             return self.distribution(count)[0].detach().flatten(1).to(self.like)
 
     def log_prob(self, z: Tensor) -> Tensor:
@@ -96,8 +96,7 @@ def _wrap(given: nn.Module) -> Flow:
     weights = [weight for weight in model.state_dict().values() if weight.is_floating_point()]
     like = max(weights, key=Tensor.element_size, default=torch.zeros(()))
     model.to(like)  # normflows makes some of its weights in float64
-    with torch.no_grad(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    with torch.no_grad(), seeded_globally(0):
         try:  # this pass also sets up any ActNorm
             shapes = model.q0(2)[0].shape[1:], model.sample(256)[0].shape[1:]
         except Exception as error:

@@ -91,13 +91,16 @@ def load_flow(
         flow.to(resolve_device(device), dtype).load_state_dict(tensors)
     except RuntimeError as error:
         raise InputError(f"{path}: its weights do not fit the model: {error}") from None
-    flow.record, flow.verified = load_record(path), True
+    flow.record, flow.verified = _record(header), True
     return flow
 
 
 def load_record(path: str | PathLike[str]) -> TrainingRecord | None:
-    record = _read(path)[0]["record"]
-    return TrainingRecord(**record) if record else None
+    return _record(_read(path)[0])
+
+
+def _record(header: dict[str, Any]) -> TrainingRecord | None:
+    return TrainingRecord(**header["record"]) if header["record"] else None
 
 
 def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.runtime import CPU
 from fieldflow.core.system import System
 from fieldflow.core.target import Target
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
@@ -19,7 +20,6 @@ KERNELS: dict[str, type[Kernel]] = {
     "random_walk": RandomWalk,
     "elliptical_slice": EllipticalSlice,
 }
-CPU = torch.device("cpu")
 
 
 def choose_kernel(asked: str, usual: str, system: System) -> str:

@@ -95,7 +95,7 @@ def settle_share(
 
 def coverage_walkers(setup: Setup, purpose: str) -> Tensor:
     """Those that look for what a flow's draws have missed. Every rank has the same."""
-    system, generator = setup.system, setup.shared_stream(purpose)
-    return settle_walkers(system, system.log_prob, system.coverage_walkers, setup.dtype, generator)[
-        0
-    ]
+    system, count = setup.system, setup.system.coverage_walkers
+    generator = setup.shared_stream(purpose)
+    walkers, _ = settle_walkers(system, system.log_prob, count, setup.dtype, generator)
+    return walkers

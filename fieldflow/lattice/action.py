@@ -93,7 +93,10 @@ class Action:
 
     @cached_property
     def runs(self) -> np.ndarray:
-        """Rows of sites whose neighbours are rows too: the first, the length, its neighbours."""
+        """Rows of sites whose neighbours are rows too: the first, the length, its neighbours.
+
+        The wall follows a chain's last site, so only its first is a run by itself.
+        """
         table, sites = self.neighbours.astype(np.int64), np.arange(self.volume)
         breaks = (table != np.roll(table, 1, 0) + 1).any(1) | (sites % LONGEST_RUN == 0)
         firsts = sites[breaks]

@@ -41,7 +41,7 @@ class ScalarField(Options, System):
         action = self.action
         if action.volume > MAX_SITES:
             raise ValueError(f"{action.volume:,} sites is beyond the limit of {MAX_SITES:,}")
-        largest = max(map(abs, (action.stiffness, action.quadratic, action.quartic, action.field)))
+        largest = max(map(abs, action.couplings))
         if not 1 / LARGEST_COEFFICIENT <= largest <= LARGEST_COEFFICIENT:
             raise ValueError(
                 f"the action's largest coefficient is {largest:g}, outside the limits "

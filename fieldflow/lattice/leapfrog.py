@@ -2,6 +2,8 @@
 
 A block of chains is one flat array, with the chains innermost. A run of sites and each of its
 runs of neighbours is then a plain slice, so that every loop vectorises.
+
+numba's cache watches this file alone: touch it after changing anything that it imports.
 """
 
 import math
@@ -42,7 +44,7 @@ def run_fields(
         return _run(visited, block.start, *own, runs, couplings, leaps)
 
     variable, acceptance = in_blocks(run, len(log_prob), CHAINS_AT_ONCE).T
-    return visited, -variable - constant, acceptance
+    return visited, -variable - constant, np.nan_to_num(acceptance)
 
 
 @jitted
@@ -65,7 +67,8 @@ def _run(
     sites, (steps, chains) = len(fields), sizes.shape
     phi = np.zeros((sites + 1, chains), fields.dtype)  # the last is the wall
     size, taken = np.empty((LONGEST_RUN, chains), fields.dtype), np.zeros(chains, np.int32)
-    runs, found = runs * chains, np.empty((chains, steps, 2))
+    runs = runs * chains  # from sites to places in the flat arrays
+    found = np.empty((chains, steps, 2))
     _keep(phi, fields, taken, visited[0], first)
     for step in range(steps):
         for site in range(LONGEST_RUN):
@@ -166,7 +169,7 @@ def _action(phi: np.ndarray, runs: np.ndarray, couplings: Couplings, chains: int
     for run in runs:
         here = phi[run[0] :]
         for link in range(2 * axes):
-            if link < axes or run[2 + link] == wall:  # each link once
+            if link < axes or run[2 + link] == wall:  # each link once, and a chain's first
                 other = phi[run[2 + link] :]
                 for i in range(run[1]):
                     links[i] += (other[i] - here[i]) * (other[i] - here[i])

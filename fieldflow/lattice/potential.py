@@ -26,7 +26,7 @@ from fieldflow.core.setup import Setup
 from fieldflow.core.target import value_and_gradient
 from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.kernel import normal_like
-from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
 from fieldflow.lattice.field import ScalarField
 
 REPLICAS = 24  # at each m. Half start uniform, and half as two domains
@@ -81,7 +81,9 @@ class MeanForce(Job):
         super().__init__(setup.ranks)
         system, self.generator = setup.system, setup.shared_stream(self.name)
         self.log_prob, self.third = system.log_prob, options.steps // 3
-        walkers, moves = settle_walkers(system, system.log_prob, 64, setup.dtype, self.generator)
+        walkers, moves = settle_walkers(
+            system, system.log_prob, FILL_EVERY_MODE, setup.dtype, self.generator
+        )
         self.preconditioner, reach = moves.preconditioner, walkers.mean(1).abs()
         limit = options.limit or REACH * reach.max().item()
         self.grid = np.linspace(-limit, limit, options.intervals + 1).tolist()

@@ -16,13 +16,12 @@ from fieldflow.core.system import System
 from fieldflow.estimation.chunks import SERIES, Chunk
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
-from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
 from fieldflow.lattice.action import TERMS, Action
 from fieldflow.lattice.field import ScalarField
 
 MIN_OVERLAP = 0.1  # the share of the effective draws that must survive
 FAVOURED = 2.0  # in log p, over the mean change
-WALKERS = 64
 ADVICE = "Sample nearer to these couplings"
 
 
@@ -39,7 +38,7 @@ def reweight(samples: Samples, system: System) -> "Reweighted":
     ):
         raise InputError("reweighting changes the couplings, and needs the same lattice")
     generator = random_stream(0, "reweight", torch.device("cpu"))
-    walkers, _ = settle_walkers(system, system.log_prob, WALKERS, torch.float64, generator)
+    walkers, _ = settle_walkers(system, system.log_prob, FILL_EVERY_MODE, torch.float64, generator)
     walker_tilt = (system.log_prob(walkers) - source.log_prob(walkers)).numpy()
     chunks = [_Tilted(chunk, source.action, system.action) for chunk in samples.chunks]
     return Reweighted(system, chunks, samples, walker_tilt, system.in_states(walkers).numpy())

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
+from fieldflow.core.runtime import seeded_globally
 from fieldflow.core.system import Derived, mean_of
 from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.normal import standard_log_prob
@@ -132,8 +133,7 @@ class Density(Model):
             return None
         model = code.resolve(self.flow)
         if not isinstance(model, nn.Module):
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)
+            with seeded_globally(0):
                 model = code.guarded(model, "flow")()
         flow = as_flow(model)
         flow.require_dim(self.size)

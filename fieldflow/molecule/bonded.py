@@ -1,32 +1,16 @@
 """OpenMM's bonded forces as torch terms: positions (atoms, 3, batch) -> kJ/mol (batch,)."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import openmm
 import torch
-from openmm.unit import is_quantity, md_unit_system
 from scipy.ndimage import spline_filter
 from torch import Tensor, nn
 
 from fieldflow.core.indexing import take
 from fieldflow.molecule.geometry import angle, dihedral, distance
-
-
-def parameter_table(count: int, read_row: Callable[[int], Any], columns: int) -> Tensor:
-    """A force's parameters in OpenMM's own units, (columns, count)."""
-    rows = [[plain(value) for value in read_row(row)] for row in range(count)]
-    return torch.tensor(rows, dtype=torch.float64).reshape(count, columns).T.contiguous()
-
-
-def plain(value: Any) -> Any:
-    return value.value_in_unit_system(md_unit_system) if is_quantity(value) else value
-
-
-def constant(tensor: Tensor) -> Tensor:
-    return nn.Buffer(tensor.contiguous(), persistent=False)
+from fieldflow.molecule.parameters import constant, parameter_table, plain
 
 
 class Harmonic(nn.Module):

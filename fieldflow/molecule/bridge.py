@@ -9,8 +9,8 @@ import openmm
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.pairs import with_gradient
+from fieldflow.molecule.parameters import plain
 
 
 class OpenMMTerm(nn.Module):

@@ -7,11 +7,10 @@ import networkx as nx
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.bonded import constant
+from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.stereo import is_pyramid
-from fieldflow.molecule.tree import Tree
+from fieldflow.molecule.tree import ANGLE, LENGTH, TORSION, Tree
 
-LENGTH, ANGLE, TORSION = range(3)
 STRAIGHTEST_ANGLE = math.pi - 0.1
 
 

@@ -3,9 +3,9 @@
 import openmm
 import torch
 
-from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.geometry import atom_indices, dihedral, signed_volume
 from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model, label
 
 

@@ -21,7 +21,7 @@ from fieldflow.molecule.stereo import (
     open_bonds,
     stereocentres,
 )
-from fieldflow.molecule.tree import Tree
+from fieldflow.molecule.tree import TORSION, Tree
 from fieldflow.molecule.variables import States, Variables, named_torsions, select
 
 PROBES = 6
@@ -123,9 +123,10 @@ class Mechanics(nn.Module):
         steps = 1e-4 * torch.eye(len(reference), dtype=torch.float64)
 
         def gradients(points: Tensor) -> Tensor:
-            return value_and_gradient(lambda x: self._counted_energy(self.coordinates(x)), points)[
-                1
-            ]
+            _, found = value_and_gradient(
+                lambda x: self._counted_energy(self.coordinates(x)), points
+            )
+            return found
 
         rows = [
             gradients(reference + step) - gradients(reference - step) for step in steps.split(32)
@@ -142,9 +143,7 @@ def _probes(tree: Tree, given: Tensor, bonds: list[tuple[int, int]]) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(len(given), 3, PROBES, generator=generator, dtype=torch.float64)
     values = tree.measure(given + 0.004 * noise)
-    for first, second in bonds:
-        outer = second if tree.parent[second] == first else first
-        values[2, tree.offspring[outer], ::2] += (
-            2 * math.pi * torch.rand(PROBES // 2, generator=generator)
-        )
+    for bond in bonds:
+        turns = torch.rand(PROBES // 2, generator=generator)
+        values[TORSION, tree.beyond(bond), ::2] += 2 * math.pi * turns
     return tree(values)

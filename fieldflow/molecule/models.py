@@ -12,7 +12,7 @@ from openmm import app
 from openmm.app.internal import customgbforces
 
 from fieldflow.core.errors import InputError
-from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import (
     WATERS,
     Model,

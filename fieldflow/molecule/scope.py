@@ -8,7 +8,7 @@ import openmm
 from openmm import app
 
 from fieldflow.core.errors import InputError
-from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.parameters import plain
 
 MAX_ATOMS = 400
 WATERS = {"HOH", "WAT", "SOL", "H2O", "TIP3", "TIP4", "DOD"}

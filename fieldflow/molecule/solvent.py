@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.indexing import materialised
-from fieldflow.molecule.bonded import constant, parameter_table, plain
 from fieldflow.molecule.pairs import COULOMB, PairTerm, off_diagonal
+from fieldflow.molecule.parameters import constant, parameter_table, plain
 
 CUSTOM_GB_COULOMB = 138.935485  # as written in the expressions of OpenMM's implicit/*.xml
 PROBE_RADIUS = 0.14

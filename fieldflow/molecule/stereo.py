@@ -10,9 +10,9 @@ import networkx as nx
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.bonded import constant
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance, signed_volume
-from fieldflow.molecule.tree import Tree
+from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.tree import TORSION, Tree
 
 Quartet = tuple[int, int, int, int]
 
@@ -65,9 +65,8 @@ def double_bonds(
         is_planar = is_bent and dihedral(positions, atoms).cos().abs() > 0.7
         if not is_planar or max(graph.degree[atom] for atom in bond) > 3:
             continue
-        outer = bond[1] if tree.parent[bond[1]] == bond[0] else bond[0]
         turned = values.repeat(1, 1, 3)
-        turned[2, tree.offspring[outer]] += torch.tensor([0, math.pi / 2, -math.pi / 2])
+        turned[TORSION, tree.beyond(bond)] += torch.tensor([0, math.pi / 2, -math.pi / 2])
         rest, *quarter_turns = torsion_energy(tree(turned))
         lighter, heavier = sorted((graph.nodes[atom]["z"], graph.degree[atom]) for atom in bond)
         is_short = distance(positions, atoms[1:3]) < LONGEST_DOUBLE_BOND.get((lighter, heavier), 0)

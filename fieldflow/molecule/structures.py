@@ -12,7 +12,7 @@ import numpy as np
 from openmm import app
 
 from fieldflow.core.errors import InputError
-from fieldflow.molecule.bonded import plain
+from fieldflow.molecule.parameters import plain
 
 FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
 VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}

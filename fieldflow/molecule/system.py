@@ -30,12 +30,12 @@ from fieldflow.flows.affine import Whitening
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.flows.torsions import Torsions
 from fieldflow.flows.vibrations import Vibrations
-from fieldflow.molecule.bonded import plain
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
+from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)

@@ -5,8 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.core.indexing import take
-from fieldflow.molecule.bonded import constant
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
+from fieldflow.molecule.parameters import constant
+
+LENGTH, ANGLE, TORSION = range(3)
 
 
 class Tree(nn.Module):
@@ -44,6 +46,11 @@ class Tree(nn.Module):
             return self.offspring[parent][0], self.root, parent, atom
         return self.parent[self.parent[parent]], self.parent[parent], parent, atom
 
+    def beyond(self, bond: tuple[int, int]) -> list[int]:
+        """The atoms whose torsions turn about this bond."""
+        first, second = bond
+        return self.offspring[second if self.parent[second] == first else first]
+
     def measure(self, positions: Tensor) -> Tensor:
         """Positions (atoms, 3, batch) -> length, angle and torsion, (3, atoms, batch)."""
         atoms = atom_indices(map(self.lineage, range(len(positions))), 4)
@@ -54,8 +61,8 @@ class Tree(nn.Module):
                 dihedral(positions, atoms),
             ]
         )
-        values[1, [self.root, self.anchor]] = torch.pi
-        values[2, [self.root, self.anchor, self.offspring[self.anchor][0]]] = 0.0
+        values[ANGLE, [self.root, self.anchor]] = torch.pi
+        values[TORSION, [self.root, self.anchor, self.offspring[self.anchor][0]]] = 0.0
         return values
 
     def forward(self, values: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from openmm import app
 from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
-from fieldflow.molecule.bonded import constant
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
+from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
 
 Atoms = tuple[int, ...]

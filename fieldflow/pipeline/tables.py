@@ -20,7 +20,7 @@ def print_understood(config: Config) -> None:
     precision = str(setup.dtype).removeprefix("torch.")
     limits = config.training.model_dump(include={"steps", "seconds"}, exclude_none=True)
     budget = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items())
-    training = budget or "until the flow stops improving"
+    training = budget or "until the flow is good or stops improving"
     training += f", starting from {config.flow}" if config.flow else ""
     goals = "".join(f", then until {n} is within {e:g}" for n, e in config.sample.errors.items())
     rows = config.system.describe() | {

@@ -27,7 +27,7 @@ from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import LocalMoves
-from fieldflow.samplers.markov import MOST_STEPS_AT_ONCE, ChainOptions, ChainSampler
+from fieldflow.samplers.markov import ChainOptions, ChainSampler
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import setup_for
 
@@ -136,7 +136,7 @@ class FlowMcmc(ChainSampler):
         points, local = self.local_moves(options)
         flow_steps = options.flow_steps
         if not options.local_steps:  # nothing then comes between the moves, so fill a batch
-            flow_steps = min(MOST_STEPS_AT_ONCE, max(1, proposals.batch // (len(points) * fresh)))
+            flow_steps = self.steps_at_once(len(points) * fresh)
         self.kernel = FlowKernel(
             proposals, local, options.move, fresh, flow_steps, options.local_steps
         )

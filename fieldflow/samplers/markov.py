@@ -77,6 +77,11 @@ class ChainSampler(Sampler[Chains]):
     def warming_up(self) -> bool:
         return self.warmed < self.warmup
 
+    def steps_at_once(self, points_per_step: int) -> int:
+        """As many as fill a batch."""
+        batch = batch_size(self.setup.system.dim, self.setup.device)
+        return min(max(1, batch // points_per_step), MOST_STEPS_AT_ONCE)
+
     def settled(self, own: Kernel | None = None) -> tuple[Tensor, LocalMoves]:
         """This rank's share of the starting points, and tuned local moves."""
         setup, chains = self.setup, self.recorder.width
@@ -87,16 +92,24 @@ class ChainSampler(Sampler[Chains]):
         """The same with the kernel that was asked for."""
         system, device = self.setup.system, self.setup.device
         name = options.kernel_for(system, system.local_kernel(device))
-        if own := system.own_kernels(system.log_prob, device).get(name):
-            return self.settled(with_length(own, options.leapfrog_steps))
+        own = system.own_kernels(system.log_prob, device)
+        if name not in own:
+            return self._generic_moves(name, options.leapfrog_steps)
+        points, moves = self.settled(own["cluster"])  # which is quicker than HMC, and crosses wells
+        if name == "cluster":
+            return points, moves
+        kernel = with_length(own[name], options.leapfrog_steps)
+        return replace(moves, kernel=kernel).warmed_up(points, self.generator)
+
+    def _generic_moves(self, name: str, leapfrog_steps: int | None) -> tuple[Tensor, LocalMoves]:
         points, tuned = self.settled()
-        graphs = self.setup.speedups(None, 0).graphs
-        if KERNELS.get(name) is type(tuned.kernel) and not options.leapfrog_steps:
+        system, graphs = self.setup.system, self.setup.speedups(None, 0).graphs
+        if KERNELS.get(name) is type(tuned.kernel) and not leapfrog_steps:  # tuned already
             target = graphed_target(tuned.kernel.target, graphs)
             return points, replace(tuned, kernel=replace(tuned.kernel, target=target))
         coordinates = Composite([]) if name.startswith("plain_") else tuned.preconditioner
         target = graphed_target(pullback(system.log_prob, coordinates), graphs)
-        kernel = make_kernel(name.removeprefix("plain_"), target, options.leapfrog_steps)
+        kernel = make_kernel(name.removeprefix("plain_"), target, leapfrog_steps)
         return LocalMoves(kernel, coordinates, tuned.stride).warmed_up(points, self.generator)
 
 
@@ -113,8 +126,7 @@ class KernelSampler(ChainSampler):
         """Take several steps' states at once, flat in the order (draw, chain)."""
 
     def advance(self) -> None:
-        rows = batch_size(self.setup.system.dim, self.setup.device) // len(self.state.position)
-        rows = min(max(1, rows), MOST_STEPS_AT_ONCE)
+        rows = self.steps_at_once(len(self.state.position))
         if self.warming_up:
             for _ in range(min(rows, self.warmup - self.warmed)):
                 self.state, acceptance = self.kernel.step(self.state, self.generator)

@@ -47,6 +47,7 @@ class NeuralIS(Sampler[WeightedDraws]):
     def advance(self) -> None:
         if self.recorder.lacks_coverage:
             self._weigh_walkers()
+            self.start_clock()  # the other samplers' walkers settle before theirs starts
         batch = self.proposals.draw(self.batch, self.generator)
         self.recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
 

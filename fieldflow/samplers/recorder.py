@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.runtime import require_memory
+from fieldflow.core.runtime import CPU, require_memory
 from fieldflow.core.setup import Setup
 from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, SERIES, Chunk
 from fieldflow.estimation.observables import Observable, evaluate
@@ -90,13 +90,13 @@ class Recorder:
             self.bytes += values.nbytes * self.ranks.size
         if self.count == 0 and type(self.request.chunks) is list:  # and not files
             size, what = self.bytes * self.rows_left / rows, f"draws: {self.goal:,} of them"
-            require_memory(size, torch.device("cpu"), what, "Take fewer, or use a run folder")
+            require_memory(size, CPU, what, "Take fewer, or use a run folder")
         self.count += rows * self.width
 
     @property
     def lacks_coverage(self) -> bool:
         """Each chunk hands its notes on to the next, so a resumed run need not take them again."""
-        return not self.written and "population" not in self.notes
+        return not self.written and "walker_log_weight" not in self.notes
 
     def note_coverage(self, walkers: Tensor, log_weight: Tensor, population: int = 1) -> None:
         """What the checks on weighted draws need: the walkers' weights, and the draws' grouping."""

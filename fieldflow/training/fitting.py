@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
@@ -16,7 +15,8 @@ from fieldflow.core.ranks import ALONE
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.flows.foreign import AnyFlow, as_flow
-from fieldflow.training.optimizer import GuardedAdam
+from fieldflow.kernels.walkers import FILL_EVERY_MODE
+from fieldflow.training.optimizer import GuardedAdam, flat
 from fieldflow.training.schedule import Schedule
 from fieldflow.training.start import first_flow
 
@@ -61,7 +61,10 @@ class Fitting(Job):
         super().__init__(setup.ranks)
         setup = replace(setup, ranks=ALONE)
         system, self.generator = setup.system, setup.shared_stream(self.name)
-        self.flow, _, moves = first_flow(setup, system.log_prob, 64, start, self.generator)
+        self.system = system
+        self.flow, _, moves = first_flow(
+            setup, system.log_prob, FILL_EVERY_MODE, start, self.generator
+        )
         points = usable_points(system, data).to(setup.device, setup.dtype)
         if not any(weight.requires_grad for weight in self.flow.parameters()):
             raise InputError("fit: the flow has no weights to fit")
@@ -76,13 +79,19 @@ class Fitting(Job):
     def progress(self) -> float:
         return self.schedule.progress(self.done, 0.0)[0]
 
+    def restored(self) -> None:
+        system = self.system
+        system.align_with(self.flow)
+        if not system.log_prob(self.points[:1]).isfinite():  # the coordinates' ranges have moved
+            self.points, self.held_out = (
+                system.points(system.configurations(part)) for part in (self.points, self.held_out)
+            )
+
     def step(self) -> None:
         device, weights = self.points.device, self.optimizer.parameters
         rows = torch.randint(len(self.points), (BATCH,), generator=self.generator, device=device)
         loss = -self.flow.log_prob(self.points[rows]).mean()
-        gradient = parameters_to_vector(
-            g.contiguous() for g in torch.autograd.grad(loss, weights, materialize_grads=True)
-        )
+        gradient = flat(torch.autograd.grad(loss, weights, materialize_grads=True))
         self.optimizer.step(gradient, self.learning_rate * self.schedule.rate_factor(self.done, 0))
         self.done += 1
         if self.done % STEPS_BETWEEN_LOOKS == 0 or self.progress >= 1:

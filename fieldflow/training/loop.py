@@ -70,9 +70,9 @@ def train(
     """Train the system's own flow, or a copy of `flow`. The result's `record` says how it went.
 
     Training ends after `steps`, which is reproducible, or `seconds`, whichever is first. With
-    neither it ends when the flow stops improving. Each step uses `walkers` persistent chains and
-    as many fresh draws. `rare_factor` scales the share of its draws that the flow gives to rare
-    states and regions.
+    neither it ends when the flow is good or stops improving. Each step uses `walkers` persistent
+    chains and as many fresh draws. `rare_factor` scales the share of its draws that the flow gives
+    to rare states and regions.
     """
     setup = Setup.of(system, seed, device, precision, compile)
     start = None if flow is None else as_flow(flow)

@@ -1,5 +1,7 @@
 """An optimizer that bad gradients cannot harm."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import vector_to_parameters
@@ -8,6 +10,11 @@ from fieldflow.core.flow import Part
 
 MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
 CLIP_RATIO = 2.0
+
+
+def flat(tensors: Iterable[Tensor]) -> Tensor:
+    """Weights, or their gradients, as the optimizer lays them out."""
+    return torch.cat([tensor.flatten() for tensor in tensors])
 
 
 class GuardedAdam:
@@ -21,15 +28,14 @@ class GuardedAdam:
 
     def __init__(self, model: nn.Module) -> None:
         self.parameters = [weight for weight in model.parameters() if weight.requires_grad]
-        flat = [weight.detach().flatten() for weight in self.parameters]
-        self.weights = torch.cat(flat) if flat else torch.zeros(0)
+        self.weights = flat(self.parameters).detach() if self.parameters else torch.zeros(0)
         factors = {
             weight: part.rate_factor
             for part in model.modules()
             if isinstance(part, Part) and part.rate_factor != 1
             for weight in part.parameters()
         }
-        sizes = torch.tensor([len(weights) for weights in flat], dtype=torch.int64)
+        sizes = torch.tensor([weight.numel() for weight in self.parameters], dtype=torch.int64)
         each = torch.tensor([factors.get(weight, 1.0) for weight in self.parameters])
         self.rate_factors = each.repeat_interleave(sizes).to(self.weights)
         vector_to_parameters(self.weights, self.parameters)  # they become views of the vector

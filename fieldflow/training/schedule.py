@@ -15,7 +15,7 @@ GOOD_ENOUGH = 0.05  # a mismatch that means an ESS of 0.8: more steps cost more 
 
 @dataclass
 class Schedule:
-    """Ends at a step count or a time budget, or with neither, when the flow stops improving.
+    """Ends at a step count or a time budget, or with neither, when little is left to gain.
 
     With a budget the rate falls to zero at its end. Without one it halves at each stall, and
     every look at a flow that is good enough counts as one.

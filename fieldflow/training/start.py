@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
-from fieldflow.core.runtime import stream_seed
+from fieldflow.core.runtime import seeded_globally, stream_seed
 from fieldflow.core.setup import Setup
 from fieldflow.core.target import Target
 from fieldflow.kernels.walkers import LocalMoves, settle_share
@@ -28,8 +28,7 @@ def first_flow(
         system.align_with(start)
     points, moves = settle_share(setup, target, walkers, generator)
     start = start or system.own_flow
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_seed(setup.seed, "weights"))
+    with seeded_globally(stream_seed(setup.seed, "weights")):
         if start is None:
             flow = system.build_flow(_trace(points, moves, generator))
         elif as_it_is and start.dim == system.dim:

@@ -15,7 +15,7 @@ from fieldflow.core.target import CountedTarget, pullback, tempered, value_and_g
 from fieldflow.kernels.independence import Weighted, independence_moves
 from fieldflow.kernels.walkers import LocalMoves
 from fieldflow.training.objective import excess, forward_kl_factors, reverse_kl_forces
-from fieldflow.training.optimizer import GuardedAdam
+from fieldflow.training.optimizer import GuardedAdam, flat
 from fieldflow.training.rare_states import RareStates
 
 STEPS_PER_LOCAL_MOVE = 8
@@ -97,11 +97,11 @@ class Trainer:
         factors = FORWARD_KL_WEIGHT * forward_kl_factors(surplus)
         # The same backward pass gives grad log q at each point, times that point's factor.
         scores, *forward = _gradients(log_q, [points, *weights], factors)
-        gradient = _flat(forward)
+        gradient = flat(forward)
         if self.differentiable and draws.requires_grad:
             flow_score = (scores / factors[:, None].to(points.dtype))[:count]
             forces = reverse_kl_forces(flow_score, target_score / temperature, draw_log_prob)
-            gradient = gradient + _flat(_gradients(draws, weights, forces))
+            gradient = gradient + flat(_gradients(draws, weights, forces))
         mismatch = surplus.square().mean().to(gradient.dtype)
         pool = Weighted(points.detach(), log_prob, log_weight + bias)
         return torch.cat([gradient, mismatch[None]]), pool, log_mass
@@ -129,7 +129,3 @@ class Trainer:
 def _gradients(outputs: Tensor, inputs: Sequence[Tensor], factors: Tensor) -> Sequence[Tensor]:
     """As a scalar: given factors of its own, torch would import SymPy to check their shape."""
     return torch.autograd.grad((outputs * factors).sum(), inputs, materialize_grads=True)
-
-
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])

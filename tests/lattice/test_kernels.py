@@ -92,3 +92,12 @@ def test_a_free_field(kernel, device):
         estimate = chains.estimate(name)
         assert abs(estimate.deviation(exact[name])) < 4
         assert estimate.error < 0.003
+
+
+@pytest.mark.parametrize("kernel", ["plain_mala", "plain_hmc", "cluster"])
+def test_chains_start_at_rest_where_the_zero_mode_is_slow(kernel):
+    """Half of the starting points are mirrored, to a side that has almost no weight."""
+    system = ff.Phi4(shape=(8, 8), convention="standard", m2=1e-3, lam=0, h=0.01)
+    chains = ff.local_mcmc(system, kernel=kernel, draws=256, chains=256, device="cpu")
+    m = chains.series["magnetization"]
+    assert abs(m.mean() - 10) < 4 * m.std() / 16 < 1.2
