@@ -78,11 +78,13 @@ def critical_lattice() -> Iterator[Row]:
     ess, rate = peer_normflows.ess_and_rate(system, TRAINING_SECONDS, draws // 2)
     case = f"14x14: {TRAINING_SECONDS} s of training"
     yield Row(case, quality(flow, samples), f"normflows: ESS {ess:.1g}")
-    ours = samples.ess * draws / median_seconds(ff.neural_is, system, flow, draws=draws)
     # So few effective draws among so many only bound the ESS from above.
     bound = max(ess, MIN_ESS / (draws // 2)) * rate
     peer = f"normflows: at most {bound:,.0f}"
-    yield Row("14x14: effective draws a second", f"{ours:,.0f}", peer, ours / bound)
+    for case, compile in {"": False, ", once compiled": True}.items():
+        seconds = median_seconds(ff.neural_is, system, flow, draws=draws, compile=compile)
+        ours = samples.ess * draws / seconds
+        yield Row(f"14x14: effective draws a second{case}", f"{ours:,.0f}", peer, ours / bound)
     yield global_moves("14x14", system, flow, draws)
     yield samplers("14x14", system, flow, SAMPLER_DRAWS)
 

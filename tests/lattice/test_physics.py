@@ -39,7 +39,7 @@ def critical():
     return ff.local_mcmc(catalogue("lattice_8x8"), draws=256_000, keep_configurations=True)
 
 
-@pytest.mark.parametrize(("name", "draws"), [("lattice_14x14", 64_000), ("lattice_8x8x8", 16_000)])
+@pytest.mark.parametrize(("name", "draws"), [("lattice_14x14", 64_000), ("lattice_8x8x8", 48_000)])
 def test_clusters_reproduce_the_references(name, draws):
     samples = ff.local_mcmc(catalogue(name), kernel="cluster", draws=draws)
     for quantity in ("abs_magnetization", "binder", "action_density"):

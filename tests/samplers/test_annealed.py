@@ -9,7 +9,7 @@ import fieldflow as ff
 from fieldflow.kernels.tempering import Particles
 
 
-@pytest.mark.parametrize(("population", "moves", "draws"), [(1, 3, 4096), (8, 1, 8192)])
+@pytest.mark.parametrize(("population", "moves", "draws"), [(1, 3, 4096), (8, 1, 16_384)])
 def test_annealing_rescues_a_flow_too_weak_for_plain_weights(population, moves, draws, device):
     system = catalogue("lattice_8x8")
     flow = ff.train(system, steps=0, device=device)
