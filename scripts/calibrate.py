@@ -76,8 +76,9 @@ def runs_of(seed: int) -> list[tuple[str, str, int]]:
     return usual + [(PRECISE, "free_field", repeat) for repeat in repeats]
 
 
-def one_seed(seed: int, folder: Path) -> list[Finding]:
-    return [found for run in runs_of(seed) for found in findings_of(*run, folder)]
+def one_seed(seed: int, folder: Path, methods: list[str]) -> list[Finding]:
+    runs = (run for run in runs_of(seed) if run[0] in methods)
+    return [found for run in runs for found in findings_of(*run, folder)]
 
 
 def print_table(findings: list[Finding], by: int) -> bool:
@@ -101,6 +102,9 @@ def print_table(findings: list[Finding], by: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument(
+        "--methods", nargs="+", choices=(every := [*METHODS, PRECISE]), default=every
+    )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     findings: list[Finding] = []
@@ -109,7 +113,7 @@ def main() -> int:
     )
     with pool, tempfile.TemporaryDirectory() as scratch:
         pool.starmap(train, [(name, Path(scratch)) for name in CASES], chunksize=1)
-        work = functools.partial(one_seed, folder=Path(scratch))
+        work = functools.partial(one_seed, folder=Path(scratch), methods=arguments.methods)
         for done, found in enumerate(pool.imap(work, range(arguments.seeds)), 1):
             findings += found
             if done % 20 == 0:

@@ -12,6 +12,8 @@ from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
+FEW_DRAWS = 8  # of one population in one state
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class WeightedDraws(Samples):
@@ -39,7 +41,7 @@ class WeightedDraws(Samples):
                 f"the weights leave {effective:.0f} effective {units}, and {MIN_ESS} are needed. "
                 "Train longer, or take more draws"
             )
-        return self._tail_fault(self._overall, self._note("walker_log_weight"))
+        return self._tail_fault(self._overall, self._overall, self._note("walker_log_weight"))
 
     @cached_property
     def population(self) -> int:
@@ -79,30 +81,42 @@ class WeightedDraws(Samples):
         states = self.system.state_names
         return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
 
+    @cached_property
+    def _tails_by_state(self) -> dict[str, Weights]:
+        """The same over each population's number of draws in the state, while those are few.
+
+        A bounded factor leaves a tail's shape as it is, but its steps would pass for a heavy one.
+        """
+        if self.population == 1:
+            return self._by_state
+        return {s: Weights.of(self._log_weights(s, FEW_DRAWS), self.draws) for s in self._by_state}
+
     def _state_fault(self, state: str) -> str | None:
         inside = self._note("walker_states")[:, self.system.state_names.index(state)]
-        return self._tail_fault(self._by_state[state], self._note("walker_log_weight")[inside])
+        walkers = self._note("walker_log_weight")[inside]
+        return self._tail_fault(self._by_state[state], self._tails_by_state[state], walkers)
 
-    def _log_weights(self, state: str | None) -> Iterator[np.ndarray]:
+    def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
         """Of each population that has draws in the state: their sum over the population's size."""
         for chunk in self.chunks:
             log_weight = chunk["log_weight"].reshape(-1, self.population)
             if state is not None:
                 inside = chunk[f"{SERIES}population.{state}"].reshape(log_weight.shape)
+                log_weight = log_weight - np.log(inside.sum(1, keepdims=True).clip(1, divide_up_to))
                 log_weight = np.where(inside, log_weight, -np.inf)[inside.any(1)]
             with np.errstate(invalid="ignore"):
                 yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
 
-    def _tail_fault(self, weights: Weights, walker_log_weight: np.ndarray) -> str | None:
+    def _tail_fault(self, weights: Weights, tail: Weights, walkers: np.ndarray) -> str | None:
         """Whether the walkers, or the weights' own tail, point to large weights not yet drawn.
 
         The walkers came to rest in every mode without the flow's help.
         """
-        if share := weights.uncovered(walker_log_weight - math.log(self.population)):
+        if share := weights.uncovered(walkers - math.log(self.population)):
             return (
                 f"the flow does not cover {share:.1%} of the walkers, so it has lost a mode or a "
                 "tail. Train longer"
             )
-        if fault := weights.heavy_tail():
+        if fault := tail.heavy_tail():
             return f"{fault}. Train longer, or use flow_mcmc"
         return None

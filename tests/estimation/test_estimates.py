@@ -10,6 +10,7 @@ import pytest
 from arviz_stats.base import array_stats
 from helpers import assert_agrees
 from scipy.signal import lfilter
+from scipy.stats import norm
 
 import fieldflow as ff
 from fieldflow.estimation.weights import Weights
@@ -31,10 +32,10 @@ def chains_of(x, **weights):
     return ff.Chains(SYSTEM, chunks_of(x, {}, acceptance=np.ones_like(x), **weights))
 
 
-def draws_of(x, weights, walkers, cuts=()):
+def draws_of(x, weights, walkers, cuts=(), population=1):
     """The walkers lie in plus and minus by turns."""
     states = np.resize(np.eye(2, dtype=bool), (len(walkers), 2))
-    notes = {"walker_log_weight": walkers, "walker_states": states, "population": 1}
+    notes = {"walker_log_weight": walkers, "walker_states": states, "population": population}
     return ff.WeightedDraws(SYSTEM, chunks_of(x, notes, cuts, log_weight=weights))
 
 
@@ -159,6 +160,29 @@ def test_heavy_tails_are_withheld(rng):
     weights = np.logaddexp(weights, 4.0)
     samples = draws_of(x, weights, weights[0, :64])
     assert "Pareto k" in samples.estimate("x").reason
+
+
+@pytest.mark.parametrize("population", [4, 8, 64])
+@pytest.mark.parametrize("centre", [0.7, 2.0])
+def test_whole_numbers_of_visits_are_no_heavy_tail(population, centre, rng):
+    x = rng.normal(centre, size=(1, 512 * population))
+    samples = draws_of(x, 0.02 * rng.normal(size=x.shape), np.zeros(64), population=population)
+    exact = math.log(norm.cdf(centre) / norm.cdf(-centre))
+    assert_agrees(samples.delta_f("minus"), exact, within=0.2)
+
+
+@pytest.mark.parametrize("cause", ["weights", "copies"])
+def test_a_heavy_tail_within_one_state_of_populations_is_withheld(cause, rng):
+    """Resampling turns a large weight into many copies."""
+    population = {"weights": 8, "copies": 1024}[cause]
+    sizes = 1 + rng.pareto(1.0, size=(4000, 1))
+    inside = np.arange(population) < (sizes if cause == "copies" else np.full_like(sizes, 2))
+    weights = np.where(inside, np.log(sizes) * (cause == "weights") - 20, 0.0)
+    weights += 0.02 * rng.normal(size=weights.shape)
+    x = np.where(inside, -1.0, 1.0).reshape(1, -1)
+    samples = draws_of(x, weights.reshape(1, -1), np.full(64, -20.0), population=population)
+    assert samples.fault is None
+    assert samples.doubtful_states == ["minus"]
 
 
 def test_a_lost_mode_is_withheld_despite_a_perfect_ess(rng):
