@@ -41,7 +41,7 @@ class WeightedDraws(Samples):
                 f"the weights leave {effective:.0f} effective {units}, and {MIN_ESS} are needed. "
                 "Train longer, or take more draws"
             )
-        return self._tail_fault(self._overall, self._overall, self._note("walker_log_weight"))
+        return self._tail_fault(None, self._note("walker_log_weight"))
 
     @cached_property
     def population(self) -> int:
@@ -81,20 +81,9 @@ class WeightedDraws(Samples):
         states = self.system.state_names
         return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
 
-    @cached_property
-    def _tails_by_state(self) -> dict[str, Weights]:
-        """The same over each population's number of draws in the state, while those are few.
-
-        A bounded factor leaves a tail's shape as it is, but its steps would pass for a heavy one.
-        """
-        if self.population == 1:
-            return self._by_state
-        return {s: Weights.of(self._log_weights(s, FEW_DRAWS), self.draws) for s in self._by_state}
-
     def _state_fault(self, state: str) -> str | None:
         inside = self._note("walker_states")[:, self.system.state_names.index(state)]
-        walkers = self._note("walker_log_weight")[inside]
-        return self._tail_fault(self._by_state[state], self._tails_by_state[state], walkers)
+        return self._tail_fault(state, self._note("walker_log_weight")[inside])
 
     def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
         """Of each population that has draws in the state: their sum over the population's size."""
@@ -102,21 +91,31 @@ class WeightedDraws(Samples):
             log_weight = chunk["log_weight"].reshape(-1, self.population)
             if state is not None:
                 inside = chunk[f"{SERIES}population.{state}"].reshape(log_weight.shape)
-                log_weight = log_weight - np.log(inside.sum(1, keepdims=True).clip(1, divide_up_to))
-                log_weight = np.where(inside, log_weight, -np.inf)[inside.any(1)]
+                divisor = inside.sum(1, keepdims=True).clip(1, divide_up_to)
+                log_weight = np.where(inside, log_weight - np.log(divisor), -np.inf)[inside.any(1)]
             with np.errstate(invalid="ignore"):
                 yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
 
-    def _tail_fault(self, weights: Weights, tail: Weights, walkers: np.ndarray) -> str | None:
+    def _tail_fault(self, state: str | None, walker_log_weight: np.ndarray) -> str | None:
         """Whether the walkers, or the weights' own tail, point to large weights not yet drawn.
 
         The walkers came to rest in every mode without the flow's help.
         """
-        if share := weights.uncovered(walkers - math.log(self.population)):
+        weights = self._overall if state is None else self._by_state[state]
+        if share := weights.uncovered(walker_log_weight - math.log(self.population)):
             return (
                 f"the flow does not cover {share:.1%} of the walkers, so it has lost a mode or a "
                 "tail. Train longer"
             )
-        if fault := tail.heavy_tail():
+        if (fault := weights.heavy_tail()) and not self._tail_is_from_counts(state):
             return f"{fault}. Train longer, or use flow_mcmc"
         return None
+
+    def _tail_is_from_counts(self, state: str | None) -> bool:
+        """A population has a whole number of draws in a state, whose steps can pass for a tail.
+
+        A true tail keeps its shape when divided by that number, as long as the divisor is bounded.
+        """
+        if state is None or self.population == 1:
+            return False
+        return not Weights.of(self._log_weights(state, FEW_DRAWS), self.draws).heavy_tail()
