@@ -1,6 +1,6 @@
 """Time fieldflow beside its peers, and print one Markdown table.
 
-Run it on an idle machine, from the checkout. The usual parts take about an hour
+Run it on an idle machine, from the checkout. The usual parts take about 45 minutes
 on two cores. The long ones, which run only when they are named, take an hour and a half more.
 """
 
