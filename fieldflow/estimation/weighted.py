@@ -86,13 +86,17 @@ class WeightedDraws(Samples):
         return self._tail_fault(state, self._note("walker_log_weight")[inside])
 
     def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
-        """Of each population that has draws in the state: their sum over the population's size."""
+        """Of each population that has draws in the state: their sum over the population's size.
+
+        With `divide_up_to`, also over their number, or over that limit if it is less.
+        """
         for chunk in self.chunks:
             log_weight = chunk["log_weight"].reshape(-1, self.population)
             if state is not None:
                 inside = chunk[f"{SERIES}population.{state}"].reshape(log_weight.shape)
-                divisor = inside.sum(1, keepdims=True).clip(1, divide_up_to)
-                log_weight = np.where(inside, log_weight - np.log(divisor), -np.inf)[inside.any(1)]
+                if divide_up_to > 1:
+                    log_weight = log_weight - np.log(inside.sum(1).clip(1, divide_up_to))[:, None]
+                log_weight = np.where(inside, log_weight, -np.inf)[inside.any(1)]
             with np.errstate(invalid="ignore"):
                 yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
 
