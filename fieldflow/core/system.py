@@ -85,8 +85,18 @@ class System(ABC):
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         """Points spread evenly over every mode. The checks rely on none being left out.
 
-        A search for them scores points with `target`, which is `log_prob` with a counter.
+        The modes take turns, so that the first few points are as well spread as all. A named state
+        in which no point starts, and which no walker or draw enters, puts every estimate in doubt.
+        A search for the points scores them with `target`, which is `log_prob` with a counter.
         """
+
+    def images(self, points: Tensor) -> dict[str, Tensor]:
+        """The points under each known symmetry of the density, by the symmetry's name."""
+        return {}
+
+    def flaw(self) -> str | None:
+        """Why the density has no finite integral, if a search shows that."""
+        return None
 
     @abstractmethod
     def preconditioner(self) -> Bijection:
@@ -142,6 +152,11 @@ class System(ABC):
     @property
     def optional(self) -> dict[str, Derived]:
         """More of them, which a run reports only when they are asked for."""
+        return {}
+
+    @property
+    def angles(self) -> dict[str, tuple[float, float]]:
+        """The observables that are periodic, each with the two ends of its period."""
         return {}
 
     @property
