@@ -1,11 +1,46 @@
 """A number with its error bar, or the reason why there is none."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """The kind of a failed check, the gravest last. It decides what else is in doubt."""
+
+    FEW_DRAWS = "few_draws"
+    FEW_VISITS = "few_visits"
+    UNEVEN_WEIGHTS = "uneven_weights"
+    STUCK = "stuck"
+    MISSED_PART = "missed_part"
+    """Local steps lead there, and this sampler did not go."""
+    LOST_MODE = "lost_mode"
+    """Neither the flow nor local steps lead there."""
+    UNREACHED_STATE = "unreached_state"
+    DIVERGENCE = "divergence"
+    """The integral or the variance is infinite, so no sampler can do better."""
+    ARITHMETIC = "arithmetic"
+    DISAGREEMENT = "disagreement"
 
 
 class Withheld(Exception):
     """A check failed. The message gives the reason and what to try."""
+
+    def __init__(self, reason: str, cause: Cause = Cause.FEW_DRAWS) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+    def as_estimate(self) -> "Estimate":
+        return Estimate.withheld(str(self), self.cause)
+
+
+def failure_of(check: Callable[[], object]) -> Withheld | None:
+    try:
+        check()
+    except Withheld as failure:
+        return failure
+    return None
 
 
 @dataclass(frozen=True)
@@ -22,10 +57,11 @@ class Estimate:
     error: float | None
     ess: float | None = None
     reason: str | None = None
+    cause: Cause | None = None
 
     @classmethod
-    def withheld(cls, reason: str) -> "Estimate":
-        return cls(None, None, reason=reason)
+    def withheld(cls, reason: str, cause: Cause | None = None) -> "Estimate":
+        return cls(None, None, reason=reason, cause=cause)
 
     def scaled(self, factor: float) -> "Estimate":
         if self.value is None or self.error is None:

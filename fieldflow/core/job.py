@@ -3,10 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import monotonic
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
+from pydantic import ConfigDict, validate_call
+
+from fieldflow.core.arithmetic import full_precision
 from fieldflow.core.progress import progress_bar
 from fieldflow.core.ranks import Ranks
+
+Function = TypeVar("Function", bound=Callable)
+
+
+def entry_point(function: Function) -> Function:
+    """For a function by which users start a job: it checks its arguments, and holds precision."""
+    validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
+    return full_precision()(validated(function))
 
 
 class Job(ABC):

@@ -13,7 +13,6 @@ from pydantic import (
     Field,
     ValidationInfo,
     model_validator,
-    validate_call,
 )
 
 
@@ -49,8 +48,6 @@ LatentKernelName = Literal["auto", "mala", "hmc", "random_walk", "elliptical_sli
 KernelName = Literal["cluster", "plain_mala", "plain_hmc", LatentKernelName]
 MoveName = Literal["imh", "isir"]
 OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
-
-validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
 
 
 class Options(BaseModel):

@@ -46,8 +46,8 @@ class System(ABC):
     default_precision: ClassVar = "float32"
     stored_numbers: ClassVar = 30
     """For each coordinate of a point, in a pass through the flow that keeps its gradients."""
-    coverage_walkers: ClassVar = 64
-    """How many walkers look for what a flow's draws have missed."""
+    has_light_tails: ClassVar = False
+    """Whether each of its own observables is known to have a finite variance."""
 
     @property
     @abstractmethod
@@ -186,6 +186,15 @@ class System(ABC):
     def local_kernel(self, device: torch.device) -> str:
         """The name of the kernel that suits the system best."""
         return "hmc"
+
+    @property
+    def coverage_walkers(self) -> int:
+        """How many walkers look for what a sampler has missed."""
+        return 128
+
+    def probes_per_root_draw(self, by_clusters: bool) -> float:
+        """They leave this many probes, times the square root of the sampler's draws."""
+        return 10
 
     def own_kernels(self, target: Target, device: torch.device) -> dict[str, Any]:
         """By name, each `Kernel` on the points themselves that the domain adds or does faster."""

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fieldflow.core.estimate import Withheld
-from fieldflow.estimation.bridge import bridge
+from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.estimation.bridge import Bridge, bridge
 from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
@@ -22,6 +22,8 @@ STUCK_SHARE = 0.05
 class Chains(Samples):
     """Chains that started in every mode, recorded after their warm-up."""
 
+    remedy = "Use flow_mcmc with flow_steps: 1, or take more draws"
+
     @cached_property
     def acceptance(self) -> float:
         """Of the flow's proposals in flow-MCMC, and otherwise of the local kernel."""
@@ -32,9 +34,26 @@ class Chains(Samples):
         """log p - log q at each draw, if there was a flow."""
         return column(self.chunks, "log_weight") if "log_weight" in self.chunks[0] else None
 
-    def find_fault(self) -> str | None:
+    def check(self) -> None:
         if (length := self.bins.length) < MIN_LENGTH:
-            return f"chains of {length} draws are too short to check. Take more draws"
+            raise Withheld(f"chains of {length} draws are too short to check. Take more draws")
+        if reason := self._why_stuck():
+            raise Withheld(reason, Cause.STUCK)
+        if self.coverage:
+            self.coverage.require_whole()
+        # A slow mode that shows in one observable biases the others, where it may not show.
+        for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
+            if not name.startswith("population."):
+                _require_agreement(terms, name)
+
+    @cached_property
+    def rough_log_z(self) -> float:
+        try:
+            return self._bridge.log_z
+        except Withheld:
+            return float(np.nanmedian(self.chunks[0]["log_weight"]))
+
+    def _why_stuck(self) -> str | None:
         held = {name: share for name in self.system.state_names if (share := self._share(name))}
         advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
         # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
@@ -44,7 +63,7 @@ class Chains(Samples):
                 between = " and ".join(held) if len(held) > 1 else f"{name} and the rest"
                 return f"no chain moved between {between}: each is stuck where it began. {advice}"
             relaxation = 2 * self.draws * share * (1 - share) / max(moves, 1)
-            if relaxation > length / RELAXATIONS_PER_CHAIN:
+            if relaxation > self.bins.length / RELAXATIONS_PER_CHAIN:
                 return (
                     f"the chains are stuck: they moved in or out of {name} {moves} times, too "
                     f"seldom to forget where they began. {advice}, or take more draws"
@@ -55,10 +74,6 @@ class Chains(Samples):
                 f"a chain is stuck: it accepted {accepted.min():.0f} moves where most accepted "
                 f"{usual:.0f}, so it lies where the others do not reach. Train longer"
             )
-        # A slow mode that shows in one observable biases the others, where it may not show.
-        for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
-            if not name.startswith("population.") and (fault := _disagreement(terms, name)):
-                return fault
         return None
 
     def weights_of(self, chunk: Chunk) -> np.ndarray:
@@ -85,8 +100,7 @@ class Chains(Samples):
         if spread == 0:
             return 0.0
         terms = terms / spread  # ArviZ takes a series with a tiny range to be constant
-        if fault := _disagreement(terms, "it"):
-            raise Withheld(fault)
+        _require_agreement(terms, "it")
         between_chains = terms.mean(1).var(ddof=1) / len(terms)
         ess = 1 / max(1 / ess_of_mean(terms), between_chains)
         if ess < MIN_ESS:
@@ -101,15 +115,23 @@ class Chains(Samples):
         if (moves := self._moves[state]) < 2 * MIN_VISITS:
             raise Withheld(
                 f"the chains entered or left {state} {moves} times, and {2 * MIN_VISITS} are "
-                "needed. Take more draws, or use neural_is"
+                "needed. Take more draws, or use neural_is",
+                Cause.FEW_VISITS,
             )
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         if "log_weight" not in self.chunks[0]:
             raise Withheld("log Z needs a flow to bridge from. Use a sampler that has one")
-        log_z, terms, variance = bridge(self.chunks, self.bins)
+        log_z, terms, variance, overlap = self._bridge
+        if overlap < MIN_ESS / 2:
+            reason = "the flow's draws barely overlap the chains. Train longer"
+            raise Withheld(reason, Cause.UNEVEN_WEIGHTS)
         error = self.standard_error(terms)
         return log_z, terms, variance / error**2 if error else self.draws
+
+    @cached_property
+    def _bridge(self) -> Bridge:
+        return bridge(self.chunks, self.bins)
 
     @cached_property
     def _accepted(self) -> np.ndarray:
@@ -117,8 +139,7 @@ class Chains(Samples):
 
     def _share(self, state: str) -> float:
         """Rounded to whole draws, so that none and all come out exactly."""
-        (row,) = self.moments.rows([f"population.{state}"])
-        return round(self.moments.means[row] * self.draws) / self.draws
+        return round(self.share(state) * self.draws) / self.draws
 
     @cached_property
     def _moves(self) -> dict[str, int]:
@@ -133,10 +154,9 @@ class Chains(Samples):
         return moves
 
 
-def _disagreement(terms: np.ndarray, subject: str) -> str | None:
+def _require_agreement(terms: np.ndarray, subject: str) -> None:
     if (r_hat := split_r_hat(terms)) > MAX_R_HAT:
-        return (
+        raise Withheld(
             f"the chains disagree on {subject} (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "
             "Take more draws on fewer chains, or train longer"
         )
-    return None

@@ -12,6 +12,7 @@ Chunk = Mapping[str, np.ndarray]
 
 SERIES = "series/"
 NOTES = "notes/"  # values that describe the sampler, and have no axis of draws
+PROBES = "probes/"  # a table of its own, with one row for each probe
 KEPT, CONFIGURATIONS = "kept", "configurations"
 
 
@@ -42,5 +43,5 @@ class Series(Mapping[str, np.ndarray]):
 def kept_draws(chunk: Chunk) -> dict[str, np.ndarray]:
     """The chunk without the draws whose configurations were not kept."""
     kept = chunk[KEPT][0]
-    whole = {key for key in chunk if key.startswith(NOTES) or key == CONFIGURATIONS}
+    whole = {key for key in chunk if key.startswith((NOTES, PROBES)) or key == CONFIGURATIONS}
     return {key: chunk[key] if key in whole else chunk[key][:, kept] for key in chunk}

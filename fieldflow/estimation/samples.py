@@ -1,33 +1,38 @@
 """One estimation API for chains and weighted draws."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.estimate import Estimate, Withheld
+from fieldflow.core.estimate import Cause, Estimate, Withheld, failure_of
 from fieldflow.core.system import System
+from fieldflow.estimation.angles import component_values, components, of_components
 from fieldflow.estimation.chunks import (
     CONFIGURATIONS,
     NOTES,
+    PROBES,
     SERIES,
     Chunk,
     Series,
     column,
     kept_draws,
 )
+from fieldflow.estimation.coverage import Coverage, stored_probes
 from fieldflow.estimation.moments import Bins, Moments, moments_of
 from fieldflow.estimation.observables import Observable, evaluate
 from fieldflow.estimation.propagation import linearise, require_linear
 from fieldflow.estimation.surface import Surface, histogram_free_energy
+from fieldflow.estimation.tails import require_finite_variance
 from fieldflow.estimation.weights import effective_count
 
 if TYPE_CHECKING:
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
 MIN_ESS = 100
 MIN_VISITS = 25
 MIN_DRAWS_BEHIND_ERROR = 5
+LEAST_RESULTANT = 6  # errors by which the mean unit vector of an angle must differ from zero
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,8 +50,11 @@ class Samples(ABC):
 
     system: System
     chunks: Sequence[Chunk]
-    inherited_fault: str | None = field(default=None, kw_only=True)
+    inherited_failure: Withheld | None = field(default=None, kw_only=True)
     """That of the samples from which these were thinned, which thinning could hide."""
+
+    remedy: ClassVar[str]
+    """For a missed part to which local steps lead."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.draws:,} draws of {', '.join(self.series)}>"
@@ -83,7 +92,7 @@ class Samples(ABC):
                 "no configurations were kept. Sample with keep_configurations=True, or with "
                 "sample.configurations in a config"
             )
-        return replace(self, chunks=chunks, inherited_fault=self.fault)
+        return replace(self, chunks=chunks, inherited_failure=self.failure)
 
     def estimate(self, name: str) -> Estimate:
         """One of `system.quantities` or `system.optional`, or the mean of a recorded observable."""
@@ -101,7 +110,10 @@ class Samples(ABC):
         return {name: self.estimate(name) for name in self.system.quantities}
 
     def derive(self, function: Callable[..., float], *observables: str) -> Estimate:
-        """A function of the means of the named observables, with their correlations propagated."""
+        """A function of the means of the named observables, with their correlations propagated.
+
+        The mean of an angle is the direction of its mean unit vector.
+        """
         self._require_recorded(observables)
         return self._checked(lambda: self._propagate(function, observables))
 
@@ -119,10 +131,14 @@ class Samples(ABC):
         """The `kept` samples with more observables, measured on their configurations."""
         taken, kept, chunks = [*self.series, *self.system.quantities], self.kept, []
         for chunk in kept.chunks:
-            configurations = torch.from_numpy(chunk[CONFIGURATIONS])
-            measured = evaluate(observables, configurations.flatten(0, 1), taken)
-            layout = configurations.shape[:2]
-            series = {SERIES + name: row.view(layout).numpy() for name, row in measured.items()}
+            series = {}
+            for table, axes in (("", 2), (PROBES, 1)):
+                if table + CONFIGURATIONS in chunk:
+                    stored = torch.from_numpy(chunk[table + CONFIGURATIONS])
+                    for name, row in evaluate(
+                        observables, stored.flatten(0, axes - 1), taken
+                    ).items():
+                        series[table + SERIES + name] = row.view(stored.shape[:axes]).numpy()
             chunks.append({**chunk, **series})
         return replace(kept, chunks=chunks)
 
@@ -141,7 +157,9 @@ class Samples(ABC):
             for chunk in (() if self.fault else self.chunks)
         )
         edges = [np.linspace(*limits, bins + 1)] * len(observables)
-        return histogram_free_energy(pieces, self.bins, edges)
+        coverage = None if self.fault else self.coverage
+        missed = coverage.histogram(observables, edges) if coverage else 0.0
+        return histogram_free_energy(pieces, self.bins, edges, missed)
 
     def resampled(self, count: int) -> np.ndarray:
         """Flat indices of that many draws that all count alike, by systematic resampling.
@@ -160,18 +178,64 @@ class Samples(ABC):
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         self.to_xarray().to_netcdf(path, engine="h5netcdf")
 
-    @cached_property
+    @property
     def fault(self) -> str | None:
         """Why every estimate is withheld, if it is."""
-        return self.inherited_fault or self.find_fault()
+        return str(self.failure) if self.failure else None
+
+    @cached_property
+    def failure(self) -> Withheld | None:
+        if self.inherited_failure:
+            return self.inherited_failure
+        if (flaw := self.chunks[-1].get(f"{NOTES}flaw")) is not None:
+            return Withheld(str(flaw[0]), Cause(flaw[1]))
+        return failure_of(self.check) or failure_of(self._check_every_state_was_reached)
 
     @abstractmethod
-    def find_fault(self) -> str | None: ...
+    def check(self) -> None:
+        """Raise Withheld for a fault that spoils every estimate."""
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """None for a sampler that has no flow."""
+        if (probes := stored_probes(self.chunks, self.system.state_names)) is None:
+            return None
+        populations = {state: self.share(state) for state in self.system.state_names}
+        plain = set(self.system.quantities) - self.system.angles.keys()
+        words = self.remedy, [name for name in self.series if name in plain]
+        return Coverage.of(probes, self.rough_log_z, self.draws, self.reach, populations, *words)
+
+    @property
+    def rough_log_z(self) -> float:
+        """With no check, as a scale for the weights."""
+        raise NotImplementedError
+
+    @cached_property
+    def reach(self) -> dict[str | None, float]:
+        """The largest log weight that the sampler came to: overall, and in each state.
+
+        Of many chains the third counts, since one may go far by a chance that seldom recurs.
+        """
+        states: list[str | None] = [None, *self.system.state_names]
+        largest = np.full((len(states), self.bins.chains), -np.inf)
+        for chunk in self.chunks:
+            log_weight = chunk["log_weight"]
+            for row, state in zip(largest, states, strict=True):
+                inside = True if state is None else chunk[f"{SERIES}population.{state}"]
+                np.maximum(row, log_weight.max(1, where=inside, initial=-np.inf), out=row)
+        return dict(zip(states, np.sort(largest)[:, -3:][:, 0], strict=True))
 
     @property
     def doubtful_states(self) -> list[str]:
         """Those that were visited, but with weights that cannot be trusted."""
-        return []
+        visited = filter(self.share, self.system.state_names)
+        return [name for name in visited if failure_of(partial(self.check_state_weights, name))]
+
+    def share(self, state: str) -> float:
+        """The state's population, with no check. It is exactly zero if no draw was there."""
+        (row,) = self.moments.rows([key := f"population.{state}"])
+        visited = any(chunk[SERIES + key].any() for chunk in self.chunks)
+        return max(0.0, float(self.moments.means[row])) if visited else 0.0
 
     @abstractmethod
     def state_ess(self, state: str) -> float:
@@ -193,9 +257,20 @@ class Samples(ABC):
         if (visits := self.state_ess(state)) < MIN_VISITS:
             raise Withheld(
                 f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are "
-                "needed. Take more draws. If it is a rare well, neural_is reaches it best"
+                "needed. Take more draws. If it is a rare well, neural_is reaches it best",
+                Cause.FEW_VISITS,
             )
+        self.check_state_weights(state)
         self.system.check_state(self, state)
+
+    def check_state_weights(self, state: str) -> None:
+        """A rare state's weights are all small, so they need a look of their own."""
+        if self.coverage:
+            self.coverage.require_state(state, self.share(state), self.state_ess(state))
+
+    def error_with_missed(self, error: float, influence: np.ndarray | float) -> float:
+        """For an estimate to which each probe would add that `influence`, times its share."""
+        return self.coverage.widened(error, influence) if self.coverage else error
 
     @property
     def population(self) -> int:
@@ -209,14 +284,26 @@ class Samples(ABC):
 
     @cached_property
     def moments(self) -> Moments:
+        return self.moments_under(self.weights_of)
+
+    def moments_under(self, weights_of: Callable[[Chunk], np.ndarray]) -> Moments:
+        names, periods = self.series.names, self.system.angles
         pieces = (
-            (
-                np.stack([chunk[SERIES + n] for n in self.series], dtype=float),
-                self.weights_of(chunk),
-            )
+            (np.stack([*component_values(chunk, names, periods)], dtype=float), weights_of(chunk))
             for chunk in self.chunks
         )
-        return moments_of(self.series.names, pieces, self.bins)
+        return moments_of(components(names, periods), pieces, self.bins)
+
+    def _check_every_state_was_reached(self) -> None:
+        """A state that walkers entered and all left is rare, and not out of reach."""
+        entered = self.chunks[-1].get(f"{NOTES}entered", itertools.repeat(True))
+        for state, by_walkers in zip(self.system.state_names, entered, strict=False):
+            if not by_walkers and not self.share(state):
+                raise Withheld(
+                    f"no walker or draw reached the state {state}, so it may hold any share of the "
+                    "weight. Start from a point or a structure inside it, or remove that state",
+                    Cause.UNREACHED_STATE,
+                )
 
     def _note(self, name: str) -> np.ndarray:
         return self.chunks[-1][NOTES + name]
@@ -225,7 +312,7 @@ class Samples(ABC):
     def _log_z(self) -> Estimate:
         def compute() -> Estimate:
             value, terms, ess = self.log_z_terms()
-            return Estimate(value, self.standard_error(terms), ess)
+            return Estimate(value, self.error_with_missed(self.standard_error(terms), 1.0), ess)
 
         return self._checked(compute, terms=self.system.dim)
 
@@ -238,37 +325,61 @@ class Samples(ABC):
 
     def _checked(self, compute: Callable[[], Estimate], terms: int = 0) -> Estimate:
         """Also add rounding, which shifts every draw alike and so shows if the flow is exact."""
-        if self.fault:
-            return Estimate.withheld(self.fault)
+        if self.failure:
+            return self.failure.as_estimate()
         try:
             estimate = compute()
-        except Withheld as fault:
-            return Estimate.withheld(str(fault))
+        except Withheld as failure:
+            return failure.as_estimate()
         assert estimate.value is not None and estimate.error is not None
         rounding = float(self._note("rounding")) * (abs(estimate.value) + terms)
         return replace(estimate, error=math.hypot(estimate.error, rounding))
 
     def _propagate(self, function: Callable[..., float], observables: tuple[str, ...]) -> Estimate:
         """The delta method: the error of f is that of the mean of its linearisation."""
-        moments, rows = self.moments, self.moments.rows(observables)
-        for name, mean in zip(observables, moments.means[rows], strict=True):
-            if name.startswith("population."):
-                self.check_state(name.removeprefix("population."))
-            if not np.isfinite(mean):
-                raise Withheld(f"{name} is not finite at some draws")
-        series = moments.terms[rows]
-        errors = series.std((1, 2)) / math.sqrt(series[0].size)
-        value, slopes = linearise(function, moments.means[rows], errors)
+        moments, periods = self.moments, self.system.angles
+        rows = moments.rows(components(observables, periods))
+        for name in observables:
+            self._check_observable(name)
+        means, series = moments.means[rows], moments.terms[rows]
+        function = of_components(function, observables, periods, means)
+        value, slopes = linearise(function, means, series.std((1, 2)) / math.sqrt(series[0].size))
         terms = np.tensordot(slopes, series, 1)
         if not terms.any():
             raise Withheld("it did not vary over the draws, so its error is unknown")
         error = self.standard_error(terms)
+        if self.coverage and (values := self.coverage.values(observables, periods)) is not None:
+            error = self.error_with_missed(error, (values - means) @ slopes)
         if effective_count(np.square(terms / error)) < MIN_DRAWS_BEHIND_ERROR:
             raise Withheld("a handful of draws set its error bar. Take more draws, or train longer")
         unit = terms / terms.std()
-        one_error = (series * unit).mean((1, 2)) * error / terms.std()
-        require_linear(function, moments.means[rows], one_error, error)
+        require_linear(function, means, (series * unit).mean((1, 2)) * error / terms.std(), error)
         scaled = slopes / error
         return Estimate(
             value, error, float(scaled @ moments.covariance[np.ix_(rows, rows)] @ scaled)
         )
+
+    def _check_observable(self, name: str) -> None:
+        moments = self.moments
+        rows = moments.rows(components([name], self.system.angles))
+        if name.startswith("population."):
+            self.check_state(name.removeprefix("population."))
+        elif not np.isfinite(moments.means[rows]).all():
+            raise Withheld(f"{name} is not finite at some draws", Cause.ARITHMETIC)
+        elif name in self.system.angles:
+            radial = np.tensordot(means := moments.means[rows], moments.terms[rows], 1)
+            if means @ means < LEAST_RESULTANT * self.standard_error(radial):
+                raise Withheld(
+                    f"the angle {name} is spread around its period, and has no mean direction. "
+                    "Ask for its profile, or for the populations of states"
+                )
+        elif name not in self._light_tailed:
+            pieces = ((chunk[SERIES + name], self.weights_of(chunk)) for chunk in self.chunks)
+            require_finite_variance(name, pieces)
+
+    @cached_property
+    def _light_tailed(self) -> Container[str]:
+        system = self.system
+        if not system.has_light_tails:
+            return ()
+        return system.observe(torch.ones(1, system.dim), torch.zeros(1)).keys()

@@ -25,9 +25,11 @@ def histogram_free_energy(
     pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]],
     layout: Bins,
     edges: Sequence[np.ndarray],
+    missed: np.ndarray | float,
 ) -> Surface:
     """From pieces of series with their weights, and whether each weight is in doubt.
 
+    `missed` is the probability that the draws lack in each bin.
     Errors come from the spread between groups: a few whole chains, or every 64th bin of one.
     """
     groups = min(GROUPS, layout.chains) if layout.chains > 1 else GROUPS
@@ -45,9 +47,8 @@ def histogram_free_energy(
     share = sums.sum(0) / totals.sum()
     residuals = sums - np.multiply.outer(totals, share)
     spread = residuals.std(0, ddof=1) * np.sqrt(groups) / totals.sum()
-    share[~(share > np.sqrt(MIN_COUNT) * spread) | (in_doubt > MOST_IN_DOUBT * sums.sum(0))] = (
-        np.nan
-    )
+    is_in_doubt = in_doubt / totals.sum() + missed > MOST_IN_DOUBT * share
+    share[~(share > np.sqrt(MIN_COUNT) * spread) | is_in_doubt] = np.nan
     value = -np.log(share)
     value -= np.nanmin(value, initial=np.inf)
     return Surface([(edge[1:] + edge[:-1]) / 2 for edge in edges], value, spread / share)

@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fieldflow.core.estimate import Withheld
+from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.chunks import SERIES, Chunk, column
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
 FEW_DRAWS = 8  # of one population in one state
+FLAT_ESS = 0.01  # above it, too few effective draws are not the fault of the flow
+TAIL_REMEDY = "Train longer, or use flow_mcmc"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,6 +25,8 @@ class WeightedDraws(Samples):
     checks treat each population as one draw.
     """
 
+    remedy = "Use flow_mcmc, whose local steps lead there"
+
     @property
     def log_weight(self) -> np.ndarray:
         return column(self.chunks, "log_weight")
@@ -32,16 +36,25 @@ class WeightedDraws(Samples):
         """The effective fraction of the draws."""
         return self._overall.effective / self._overall.count
 
-    def find_fault(self) -> str | None:
+    def check(self) -> None:
         if not math.isfinite(self._overall.log_sum):
-            return "some weights are not finite numbers. Try precision float64"
+            reason = "some weights are not finite numbers. Try precision float64"
+            raise Withheld(reason, Cause.ARITHMETIC)
         if (effective := self._overall.effective) < MIN_ESS:
             units = "draws" if self.population == 1 else "populations"
-            return (
+            raise Withheld(
                 f"the weights leave {effective:.0f} effective {units}, and {MIN_ESS} are needed. "
-                "Train longer, or take more draws"
+                "Train longer, or take more draws",
+                Cause.UNEVEN_WEIGHTS if self.ess < FLAT_ESS else Cause.FEW_DRAWS,
             )
-        return self._tail_fault(None, self._note("walker_log_weight"))
+        if self.coverage:
+            self.coverage.require_whole()
+        if tail := self._overall.heavy_tail():
+            raise Withheld(f"{tail}. {TAIL_REMEDY}", Cause.UNEVEN_WEIGHTS)
+
+    @property
+    def rough_log_z(self) -> float:
+        return self._overall.log_mean
 
     @cached_property
     def population(self) -> int:
@@ -57,16 +70,10 @@ class WeightedDraws(Samples):
     def standard_error(self, terms: np.ndarray) -> float:
         return float(terms.std(ddof=1)) / math.sqrt(terms.size)
 
-    def check_state(self, state: str) -> None:
-        """A rare state's weights are all small, so its own tail needs a look of its own."""
-        super().check_state(state)
-        if fault := self._state_fault(state):
-            raise Withheld(f"within the state {state}, {fault}")
-
-    @property
-    def doubtful_states(self) -> list[str]:
-        visited = (state for state, weights in self._by_state.items() if weights.effective)
-        return [state for state in visited if self._state_fault(state)]
+    def check_state_weights(self, state: str) -> None:
+        super().check_state_weights(state)
+        if (tail := self._by_state[state].heavy_tail()) and not self._tail_is_from_counts(state):
+            raise Withheld(f"within the state {state}, {tail}. {TAIL_REMEDY}", Cause.UNEVEN_WEIGHTS)
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         terms = self.bins.means(self.weights_of(chunk) - 1 for chunk in self.chunks)
@@ -80,10 +87,6 @@ class WeightedDraws(Samples):
     def _by_state(self) -> dict[str, Weights]:
         states = self.system.state_names
         return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
-
-    def _state_fault(self, state: str) -> str | None:
-        inside = self._note("walker_states")[:, self.system.state_names.index(state)]
-        return self._tail_fault(state, self._note("walker_log_weight")[inside])
 
     def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
         """Of each population that has draws in the state: their sum over the population's size.
@@ -100,26 +103,11 @@ class WeightedDraws(Samples):
             with np.errstate(invalid="ignore"):
                 yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
 
-    def _tail_fault(self, state: str | None, walker_log_weight: np.ndarray) -> str | None:
-        """Whether the walkers, or the weights' own tail, point to large weights not yet drawn.
-
-        The walkers came to rest in every mode without the flow's help.
-        """
-        weights = self._overall if state is None else self._by_state[state]
-        if share := weights.uncovered(walker_log_weight - math.log(self.population)):
-            return (
-                f"the flow does not cover {share:.1%} of the walkers, so it has lost a mode or a "
-                "tail. Train longer"
-            )
-        if (fault := weights.heavy_tail()) and not self._tail_is_from_counts(state):
-            return f"{fault}. Train longer, or use flow_mcmc"
-        return None
-
-    def _tail_is_from_counts(self, state: str | None) -> bool:
+    def _tail_is_from_counts(self, state: str) -> bool:
         """A population has a whole number of draws in a state, whose steps can pass for a tail.
 
         A true tail keeps its shape when divided by that number, as long as the divisor is bounded.
         """
-        if state is None or self.population == 1:
+        if self.population == 1:
             return False
         return not Weights.of(self._log_weights(state, FEW_DRAWS), self.draws).heavy_tail()

@@ -9,7 +9,6 @@ import numpy as np
 from fieldflow.estimation.statistics import pareto_shape
 
 MAX_PARETO_K, FEWEST_FOR_A_TAIL = 0.7, 30
-MAX_UNCOVERED, STRAY_WALKERS = 0.02, 2
 
 
 @dataclass(frozen=True)
@@ -64,18 +63,6 @@ class Weights:
         if len(top) < FEWEST_FOR_A_TAIL:
             return math.inf
         return pareto_shape(np.exp(top - top[-1]))
-
-    def uncovered(self, walker_log_weight: np.ndarray) -> float:
-        """The share of walkers whose weight is beyond all those drawn and would matter, or zero.
-
-        A draw with weight sqrt(n) moves a mean by as much as all the others' noise. The share is
-        the mass that is missed, so with enough walkers it is held to the relative error of Z.
-        """
-        limit = max(self.largest.max(), self.log_mean + math.log(self.count) / 2)
-        beyond = ~(walker_log_weight <= limit)
-        noise = math.sqrt(max(0.0, 1 / max(self.effective, 1) - 1 / self.count))
-        allowed = min(MAX_UNCOVERED * beyond.size, max(noise * beyond.size, STRAY_WALKERS))
-        return float(beyond.mean()) if beyond.sum() > allowed else 0.0
 
     def heavy_tail(self) -> str | None:
         """Weights far below sqrt(n) are harmless, and the tail's shape then says nothing."""

@@ -1,7 +1,7 @@
 """Local moves on a system's own points, made in its preconditioned coordinates."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,12 +41,25 @@ class LocalMoves:
         points, log_det = self.preconditioner(state.position)
         return points, state.log_prob - log_det
 
+    def trace(self, points: Tensor, moves: int, generator: torch.Generator) -> Tensor:
+        """The points after each of that many moves, (move, walker, dim)."""
+        return torch.stack([points := self.move(points, 1, generator)[0] for _ in range(moves)])
+
     @torch.no_grad()
     def warmed_up(self, points: Tensor, generator: torch.Generator) -> tuple[Tensor, "LocalMoves"]:
         """The points after a warm-up, and these moves with the step size that it found."""
         state = self.kernel.start(self.preconditioner.inverse(points)[0])
         kernel, state = warm_up(self.kernel, state, SETTLING_STEPS * self.stride, generator)
         return self.preconditioner(state.position)[0], replace(self, kernel=kernel)
+
+
+class Settled(NamedTuple):
+    """Walkers at rest, and their tuned moves."""
+
+    points: Tensor
+    moves: LocalMoves
+    entered: Tensor
+    """For each named state, whether a walker started or came to rest in it."""
 
 
 def settling_kernel(target: Target, differentiable: bool) -> tuple[Kernel, int]:
@@ -61,13 +74,14 @@ def settle_walkers(
     dtype: torch.dtype,
     generator: torch.Generator,
     own: Kernel | None = None,
-) -> tuple[Tensor, LocalMoves]:
-    """Walkers started in every mode and brought to rest there, and the tuned moves.
+) -> Settled:
+    """Walkers started in every mode and brought to rest there.
 
     No flow is involved, so the walkers can judge one. One of the system's `own` kernels takes the
     place of the preconditioned one.
     """
     points = system.starting_points(target, count, generator).to(dtype)
+    entered = system.in_states(points).any(0)
     if own:
         moves = LocalMoves(own, Composite([]))
     else:
@@ -80,22 +94,14 @@ def settle_walkers(
             f"system: the log density is not finite in {dtype} at the starting points. "
             "Rescale the problem, or set precision: float64"
         )
-    return points, moves
+    return Settled(points, moves, entered | system.in_states(points).any(0))
 
 
 def settle_share(
     setup: Setup, target: Target, count: int, generator: torch.Generator, own: Kernel | None = None
-) -> tuple[Tensor, LocalMoves]:
+) -> Settled:
     """The first `count` / ranks walkers are this rank's. Enough follow to fill every mode."""
     share = count // setup.ranks.size
     enough = max(share, min(count, FILL_EVERY_MODE))
-    points, moves = settle_walkers(setup.system, target, enough, setup.dtype, generator, own)
-    return points.roll(-setup.ranks.rank * share, 0), moves
-
-
-def coverage_walkers(setup: Setup, purpose: str) -> Tensor:
-    """Those that look for what a flow's draws have missed. Every rank has the same."""
-    system, count = setup.system, setup.system.coverage_walkers
-    generator = setup.shared_stream(purpose)
-    walkers, _ = settle_walkers(system, system.log_prob, count, setup.dtype, generator)
-    return walkers
+    settled = settle_walkers(setup.system, target, enough, setup.dtype, generator, own)
+    return settled._replace(points=settled.points.roll(-setup.ranks.rank * share, 0))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -27,6 +27,8 @@ CLUSTER_UPDATES = 40
 
 class ScalarField(Options, System):
     """A real field on a lattice, with the states `plus` (m > 0) and `minus` (m < 0)."""
+
+    has_light_tails: ClassVar = True
 
     @abstractmethod
     def build_action(self) -> Action:
@@ -72,6 +74,19 @@ class ScalarField(Options, System):
         # Half go to each state, however rare one of them is.
         sides = 1 - 2 * (torch.arange(count, device=points.device) % 2)
         return points * (sides * points.sum(1).sign())[:, None]
+
+    def images(self, points: Tensor) -> dict[str, Tensor]:
+        return {} if self.action.field else {"Z2 symmetry": -points}
+
+    @property
+    def coverage_walkers(self) -> int:
+        return min(512, max(64, 2**15 // self.dim))
+
+    def probes_per_root_draw(self, by_clusters: bool) -> float:
+        """One domain wall can outweigh thousands of other fields, so as many as are cheap."""
+        if by_clusters:
+            return min(128, max(32, 2**14 / self.dim))
+        return min(128, max(10, 2**13 / self.dim))
 
     def own_kernels(self, target: Target, device: torch.device) -> dict[str, Kernel]:
         kernels: dict[str, Kernel] = {"cluster": self._cluster(target)}

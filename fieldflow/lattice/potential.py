@@ -12,7 +12,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fieldflow.core.job import Job
+from fieldflow.core.job import Job, entry_point
 from fieldflow.core.options import (
     Device,
     NonNegative,
@@ -20,7 +20,6 @@ from fieldflow.core.options import (
     Precision,
     Section,
     Whole,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.target import value_and_gradient
@@ -52,7 +51,7 @@ class Potential(NamedTuple):
     reason: str | None
 
 
-@validated
+@entry_point
 def effective_potential(
     system: ScalarField,
     *,
@@ -81,7 +80,7 @@ class MeanForce(Job):
         super().__init__(setup.ranks)
         system, self.generator = setup.system, setup.shared_stream(self.name)
         self.log_prob, self.third = system.log_prob, options.steps // 3
-        walkers, moves = settle_walkers(
+        walkers, moves, _ = settle_walkers(
             system, system.log_prob, FILL_EVERY_MODE, setup.dtype, self.generator
         )
         self.preconditioner, reach = moves.preconditioner, walkers.mean(1).abs()

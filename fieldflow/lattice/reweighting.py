@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,10 +11,11 @@ import numpy as np
 import torch
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.estimate import Estimate, Withheld
+from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import System
-from fieldflow.estimation.chunks import SERIES, Chunk
+from fieldflow.estimation.chunks import NOTES, SERIES, Chunk
+from fieldflow.estimation.coverage import MOST_MISSED, Coverage
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
@@ -22,7 +24,7 @@ from fieldflow.lattice.field import ScalarField
 
 MIN_OVERLAP = 0.1  # the share of the effective draws that must survive
 FAVOURED = 2.0  # in log p, over the mean change
-ADVICE = "Sample nearer to these couplings"
+LARGEST_LOG_FACTOR = 300.0
 
 
 def reweight(samples: Samples, system: System) -> "Reweighted":
@@ -38,7 +40,7 @@ def reweight(samples: Samples, system: System) -> "Reweighted":
     ):
         raise InputError("reweighting changes the couplings, and needs the same lattice")
     generator = random_stream(0, "reweight", torch.device("cpu"))
-    walkers, _ = settle_walkers(system, system.log_prob, FILL_EVERY_MODE, torch.float64, generator)
+    walkers, *_ = settle_walkers(system, system.log_prob, FILL_EVERY_MODE, torch.float64, generator)
     walker_tilt = (system.log_prob(walkers) - source.log_prob(walkers)).numpy()
     chunks = [_Tilted(chunk, source.action, system.action) for chunk in samples.chunks]
     return Reweighted(system, chunks, samples, walker_tilt, system.in_states(walkers).numpy())
@@ -48,14 +50,29 @@ def free_energy_difference(start: Samples, end: Samples | System) -> Estimate:
     """F(end) - F(start) = ln Z(start) - ln Z(end).
 
     Given a system, by reweighting, which is the more precise for nearby couplings. Given samples,
-    from the two log Z, at any distance. Their seeds must differ, for the errors to be independent.
+    from the two log Z, at any distance.
     """
     if isinstance(end, System):
         return reweight(start, end).free_energy_change()
     first, second = start.estimate("log_z"), end.estimate("log_z")
     if first.value is None or second.value is None:
-        return Estimate.withheld(first.reason or second.reason or "")
-    return Estimate(first.value - second.value, math.hypot(first.error or 0, second.error or 0))
+        return first if first.reason else second
+    errors = np.array([first.error, second.error], dtype=float)
+    variance = errors @ errors - 2 * _covariance_of_log_z(start, end, errors)
+    return Estimate(first.value - second.value, math.sqrt(max(0.0, variance)))
+
+
+def _covariance_of_log_z(start: Samples, end: Samples, errors: np.ndarray) -> float:
+    """Samples that share a seed share their random numbers, and so are not independent."""
+    seeds = {str(samples.chunks[-1].get(f"{NOTES}seed", "")) for samples in (start, end)}
+    if len(seeds) == 2 and "" not in seeds:
+        return 0.0
+    if start.bins == end.bins:
+        with suppress(Withheld):  # the two may pass their checks, and their difference not
+            one, other = start.log_z_terms()[1], end.log_z_terms()[1]
+            own = start.standard_error(one) ** 2 + start.standard_error(other) ** 2
+            return (own - start.standard_error(one - other) ** 2) / 2
+    return -float(errors.prod())  # the draws do not pair up, so take the worst
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,24 +83,43 @@ class Reweighted(Samples):
     walker_states: np.ndarray
 
     def free_energy_change(self) -> Estimate:
-        return self._checked(
-            lambda: Estimate(-self._log_mean_tilt, self.standard_error(self._change_terms))
-        )
+        def compute() -> Estimate:
+            error = self.standard_error(self._change_terms)
+            if self.coverage:  # what both theories lack alike leaves their ratio as it is
+                change = self._log_mean_tilt - self.coverage.probes["tilt"]
+                error = self.coverage.widened(error, -np.expm1(change.clip(max=LARGEST_LOG_FACTOR)))
+            return Estimate(-self._log_mean_tilt, error)
 
-    def find_fault(self) -> str | None:
-        if self.base.fault:
-            return self.base.fault
+        return self._checked(compute)
+
+    def check(self) -> None:
+        if self.base.failure:
+            raise self.base.failure
         # A well that the old theory never visits shows in no weight, but it does in the walkers.
         largest = max(chunk["tilt"].max() for chunk in self.chunks)
-        tilts = replace(self._new, largest=np.array([largest]))
-        if share := tilts.uncovered(self.walker_tilt):
-            return f"the overlap is poor: no draw is like {share:.0%} of the new walkers. {ADVICE}"
+        limit = max(largest, self._log_mean_tilt + math.log(self.draws) / 2)
+        if (share := np.mean(~(self.walker_tilt <= limit))) > MOST_MISSED:
+            raise _poor_overlap(f"no draw is like {share:.0%} of the new walkers")
         # Nor may the new theory favour a well in which the old draws fail their checks.
         favoured = self.walker_tilt > self._log_mean_tilt + FAVOURED
         for state, inside in zip(self.system.state_names, self.walker_states.T, strict=True):
             if state in self.base.doubtful_states and (favoured & inside).any():
-                return f"the overlap is poor: the draws do not cover the state {state}. {ADVICE}"
-        return self._poor_overlap(None)
+                raise _poor_overlap(f"the draws do not cover the state {state}")
+        self._require_overlap(None)
+        if self.coverage:
+            self.coverage.require_whole()
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """The old probes, each weighing what the new theory makes of it."""
+        old, source = self.base.coverage, self.base.system
+        if old is None or SERIES + TERMS[0] not in old.probes:
+            return None
+        assert isinstance(source, ScalarField) and isinstance(self.system, ScalarField)
+        probes = _Tilted(old.probes, source.action, self.system.action)
+        change = np.minimum(probes["tilt"] - self._log_mean_tilt, LARGEST_LOG_FACTOR)
+        shares, log_leverage = old.shares * np.exp(change), old.log_leverage + change
+        return replace(old, probes=probes, shares=shares, log_leverage=log_leverage)
 
     @property
     def kept(self) -> Self:
@@ -106,8 +142,11 @@ class Reweighted(Samples):
     def check_state(self, state: str) -> None:
         self.base.check_state(state)
         super().check_state(state)
-        if fault := self._poor_overlap(state):
-            raise Withheld(f"within the state {state}, {fault}")
+
+    def check_state_weights(self, state: str) -> None:
+        self.base.check_state_weights(state)
+        super().check_state_weights(state)
+        self._require_overlap(state)
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         log_z, terms, ess = self.base.log_z_terms()
@@ -125,12 +164,13 @@ class Reweighted(Samples):
     def _change_terms(self) -> np.ndarray:
         return self.bins.means(self.weights_of(c) - self.base.weights_of(c) for c in self.chunks)
 
-    def _poor_overlap(self, state: str | None) -> str | None:
+    def _require_overlap(self, state: str | None) -> None:
         old, new = (self._weights(state, tilted) for tilted in (False, True))
         if new.effective < max(MIN_OVERLAP * old.effective, 0 if state else MIN_ESS):
             left = new.effective / old.effective
-            return f"the overlap is poor: {left:.1%} of the effective draws remain. {ADVICE}"
-        return (fault := new.heavy_tail()) and f"the overlap is poor: {fault}. {ADVICE}"
+            raise _poor_overlap(f"{left:.1%} of the effective draws remain", state)
+        if tail := new.heavy_tail():
+            raise _poor_overlap(tail, state)
 
     def _log_weight(self, chunk: Chunk, tilted: bool) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -142,6 +182,12 @@ class Reweighted(Samples):
             for chunk in self.chunks
         )
         return Weights.of(pieces, self.draws)
+
+
+def _poor_overlap(sign: str, state: str | None = None) -> Withheld:
+    within = f"within the state {state}, " if state else ""
+    reason = f"{within}the overlap is poor: {sign}. Sample nearer to these couplings"
+    return Withheld(reason, Cause.UNEVEN_WEIGHTS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,6 @@ class Model(Options, System):
     size: Dimension = Field(alias="dim")
 
     default_precision: ClassVar = "float64"  # a narrow mode far from zero is beyond float32
-    coverage_walkers: ClassVar = 2048  # a general flow misses thin tails, not only whole modes
     has_unknown_modes: ClassVar[bool] = True
 
     @abstractmethod
@@ -106,6 +105,10 @@ class Model(Options, System):
     @property
     def training_style(self) -> TrainingStyle:
         return TrainingStyle(walkers=128)
+
+    @property
+    def coverage_walkers(self) -> int:
+        return 2048  # a general flow misses thin tails, not only whole modes
 
     @property
     def traceable(self) -> bool:

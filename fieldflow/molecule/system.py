@@ -95,6 +95,7 @@ class Molecule(Options, System):
     """
 
     stored_numbers: ClassVar = 100
+    has_light_tails: ClassVar = True
 
     kind: Literal["molecule"] = "molecule"
     structure: File | None = None

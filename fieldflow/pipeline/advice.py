@@ -4,25 +4,40 @@ import math
 from statistics import median
 from typing import TYPE_CHECKING
 
+from fieldflow.core.estimate import Cause
+from fieldflow.pipeline.verdicts import POOLED, was_caught_out
+
 if TYPE_CHECKING:
     from fieldflow.pipeline.results import Results
 
 WEAK_ESS = 0.3
 GOOD_PER_COORDINATE = 0.01  # in -ln ESS: a flow like this has an ESS of 0.9 in ten dimensions
 ALIKE = 1.5
-MODE_FAULTS = ("stuck", "lost a mode", "entered or left", "independent visits")
+VERDICTS = {
+    Cause.DIVERGENCE: "on an integral or a variance that is infinite",
+    Cause.DISAGREEMENT: "on a disagreement between samplers",
+    Cause.ARITHMETIC: "on numbers that the arithmetic spoiled",
+    Cause.UNREACHED_STATE: "on a state that nothing reached",
+    Cause.MISSED_PART: "on a part of the distribution that it missed",
+}
+MODE_FAULTS = {Cause.STUCK, Cause.LOST_MODE, Cause.FEW_VISITS}
 LOCAL = ("neutra_mcmc", "local_mcmc")
 
 
 def advise(results: "Results", dim: int) -> list[str]:
-    """The best of the samplers that withheld least, then a sentence on each of the others."""
+    """The best of the samplers that withheld least, then a sentence on each of the others.
+
+    One that was caught out is never the best, whatever else it passed.
+    """
+    samplers = {method: result for method, result in results.methods.items() if method != POOLED}
     passed = {
         method: [name for name, estimate in result.estimates.items() if not estimate.reason]
-        for method, result in results.methods.items()
+        for method, result in samplers.items()
+        if not was_caught_out(result.estimates)
     }
-    if len(passed) < 2:
+    if len(samplers) < 2:
         return []
-    most = max(passed.values(), key=len)
+    most = max(passed.values(), key=len, default=[])
     effective = {
         method: median(results.methods[method].estimates[name].ess or 0.0 for name in most)
         for method, names in passed.items()
@@ -35,10 +50,10 @@ def advise(results: "Results", dim: int) -> list[str]:
         lines = [
             f"Use {best}: it passed its checks with {rates[best]:,.0f} effective draws a second"
         ]
-    for method, result in results.methods.items():
+    for method, result in samplers.items():
         if method not in rates:
-            reasons = [estimate.reason for estimate in result.estimates.values() if estimate.reason]
-            lines.append(f"{method} failed {_cause(method, reasons, results, dim)}")
+            causes = {estimate.cause for estimate in result.estimates.values()}
+            lines.append(f"{method} failed {_cause(method, causes, results, dim)}")
         elif best and method != best:
             winner, ratio = results.methods[best], rates[best] / max(rates[method], 1e-9)
             cost = (result.seconds / result.draws) / (winner.seconds / winner.draws)
@@ -52,10 +67,11 @@ def advise(results: "Results", dim: int) -> list[str]:
     return lines
 
 
-def _cause(method: str, reasons: list[str], results: "Results", dim: int) -> str:
-    if any(fault in reason for fault in MODE_FAULTS for reason in reasons) and (
-        method in LOCAL or not _weakness(results, dim)
-    ):
+def _cause(method: str, causes: set[Cause | None], results: "Results", dim: int) -> str:
+    for cause, verdict in VERDICTS.items():
+        if cause in causes:
+            return verdict
+    if causes & MODE_FAULTS and (method in LOCAL or not _weakness(results, dim)):
         how = "local steps seldom cross between them" if method in LOCAL else "the flow misses one"
         return f"on the modes: {how}"
     if weakness := method != "local_mcmc" and _weakness(results, dim):

@@ -60,6 +60,7 @@ class SampleConfig(Section):
     methods: Annotated[tuple[Method, ...], OneOrMore] = USUAL_METHODS
     draws: Draws = 100_000
     anneal_if_weak: bool = True
+    chains_if_missed: bool = True
     errors: dict[str, Positive] = Field(default_factory=dict)
     max_draws: Draws = MOST_DRAWS
     configurations: AllOrCount = None

@@ -4,6 +4,7 @@ import math
 
 from fieldflow.pipeline.config import SampleConfig
 from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.verdicts import POOLED
 
 # Aiming past the goal makes it rare to stop on an error that came out low by chance.
 MARGIN = 1.15
@@ -21,10 +22,17 @@ def next_draws(results: Results, sample: SampleConfig) -> tuple[str, int] | None
         if method and answer.error:
             growth = min(LARGEST_GROWTH, MARGIN * (answer.error / sample.errors[name]) ** 2)
             most = sample.max_draws
+            if method == POOLED:  # its members take turns
+                members = {"neural_is", "flow_mcmc", "hybrid"} & results.methods.keys()
+                method = _shortest(results, sorted(members))
         else:
-            method = min(results.methods, key=lambda method: results.methods[method].draws)
+            method = _shortest(results, [name for name in results.methods if name != POOLED])
             growth = GROWTH_WHILE_WITHHELD
             most = min(sample.max_draws, MOST_WHILE_WITHHELD * sample.draws)
         if (draws := results.methods[method].draws) < most:
             return method, min(most, math.ceil(draws * growth))
     return None
+
+
+def _shortest(results: Results, methods: list[str]) -> str:
+    return min(methods, key=lambda method: results.methods[method].draws)

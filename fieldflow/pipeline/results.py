@@ -1,6 +1,6 @@
 """What a run found, and how the samplers' estimates become one answer."""
 
-import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,14 +9,21 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fieldflow.core.estimate import Estimate
+from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.flow import TrainingRecord
 from fieldflow.estimation.chains import Chains
+from fieldflow.estimation.pooled import pool
 from fieldflow.estimation.samples import Samples
+from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.pipeline.advice import advise
 from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.verdicts import POOLED, cross_checked, was_caught_out
 
-MAX_DISAGREEMENT = 5.0  # combined standard errors
+ADDED = {
+    "flow_mcmc": "the flow's draws failed their checks, so the run added flow_mcmc",
+    "local_mcmc": "the samplers missed a part that clusters reach, so the run added local_mcmc",
+    "annealed": "the flow was too weak for the plain samplers, so the run annealed from it",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,19 @@ class MethodResult:
         )
 
 
+def pooled_result(
+    samples: Mapping[str, Samples], quantities: Sequence[str]
+) -> dict[str, MethodResult]:
+    """That of the flow's draws and the chains together, if the chains reach what the draws lack."""
+    draws, chains = samples.get("neural_is"), samples.get("flow_mcmc") or samples.get("hybrid")
+    if not isinstance(draws, WeightedDraws) or not isinstance(chains, Chains) or chains.failure:
+        return {}
+    went_farther = chains.reach[None] > draws.rough_log_z + math.log(draws.draws) / 2
+    if not (went_farther or was_caught_out({name: draws.estimate(name) for name in quantities})):
+        return {}
+    return {POOLED: MethodResult.of(pool(draws, chains), quantities)}
+
+
 @dataclass(frozen=True)
 class Results:
     folder: Path
@@ -54,7 +74,7 @@ class Results:
 
     @property
     def estimates(self) -> dict[str, Estimate]:
-        """The answer: for each quantity, the most precise estimate that passed its checks."""
+        """The answer for each quantity."""
         return {name: self.best(name)[1] for name in self.quantities}
 
     @property
@@ -76,14 +96,9 @@ class Results:
     def withholdings(self) -> list[str]:
         """A sentence for each method and each of its reasons."""
         groups = defaultdict(list)
-        for name, answer in self.estimates.items():
-            reasons = {
-                method: result.estimates[name].reason for method, result in self.methods.items()
-            }
-            if answer.reason and not all(reasons.values()):
-                reasons["The run"] = answer.reason
-            for method, reason in reasons.items():
-                if reason:
+        for name in self.quantities:
+            for method, result in self.methods.items():
+                if reason := result.estimates[name].reason:
                     groups[method, reason].append(name)
         lists = {key: ", ".join(names) for key, names in groups.items()}
         every = ", ".join(self.quantities)
@@ -91,6 +106,17 @@ class Results:
             f"{who} withheld {'everything' if names == every else names}: {why}"
             for (who, why), names in lists.items()
         ]
+
+    @property
+    def overruled(self) -> dict[str, Withheld]:
+        """The methods whose draws the other methods have put in doubt, with the reason."""
+        return {
+            method: Withheld(estimate.reason or "", estimate.cause)
+            for method, result in self.methods.items()
+            for estimate in result.estimates.values()
+            if estimate.cause is Cause.DISAGREEMENT
+            or (estimate.cause is Cause.LOST_MODE and method == "local_mcmc")
+        }
 
     def lacking(self, note: str) -> "Results":
         return replace(self, notes=[*self.notes, note], lacks_a_part=True)
@@ -105,18 +131,22 @@ class Results:
         }
 
     def best(self, name: str) -> tuple[str | None, Estimate]:
-        """The answer for one quantity, and the method that gave it."""
+        """The answer for one quantity, and the method that gave it.
+
+        It comes from the most effective draws, and if possible from a method that was never caught
+        out. The smallest error would favour the method that missed the most.
+        """
         offered = {method: result.estimates[name] for method, result in self.methods.items()}
         if not (passed := self.passed(name)):
+            causes = {estimate.cause for estimate in offered.values()}
             reasons = (f"{method}: {estimate.reason}" for method, estimate in offered.items())
-            return None, Estimate.withheld("; ".join(reasons))
-        for first, second in itertools.combinations(passed, 2):
-            if (gap := abs(offered[first].deviation(*passed[second]))) > MAX_DISAGREEMENT:
-                return None, Estimate.withheld(
-                    f"{first} and {second} disagree by {gap:.1f} standard errors. "
-                    "Train longer, and take more draws"
-                )
-        method = min(passed, key=lambda method: passed[method][1])
+            gravest = next((cause for cause in reversed(Cause) if cause in causes), None)
+            return None, Estimate.withheld("; ".join(reasons), gravest)
+
+        def standing(method: str) -> tuple[bool, float]:
+            return not was_caught_out(self.methods[method].estimates), offered[method].ess or 0.0
+
+        method = max(passed, key=standing)
         return method, offered[method]
 
     def as_json(self) -> dict[str, Any]:
@@ -164,15 +194,14 @@ class Results:
         methods: Mapping[str, MethodResult],
     ) -> "Results":
         description, errors = config.system.describe(), config.sample.errors
+        checked = cross_checked({method: result.estimates for method, result in methods.items()})
+        methods = {name: replace(methods[name], estimates=own) for name, own in checked.items()}
         results = cls(folder, flow, methods, config.reference, description, errors)
-        notes = [
+        added = [method for method in ADDED if method not in config.sample.methods]
+        notes = [ADDED[method] for method in added if method in methods] + [
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
-        if "annealed" in methods and "annealed" not in config.sample.methods:
-            notes.insert(
-                0, "the flow was too weak for the plain samplers, so the run annealed from it"
-            )
         return replace(results, notes=notes, advice=advise(results, config.system.dim))
 
 

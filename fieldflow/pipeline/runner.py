@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 import fieldflow
+from fieldflow.core.arithmetic import full_precision
 from fieldflow.core.errors import Stopped
 from fieldflow.core.ranks import Ranks, launched_ranks
 from fieldflow.pipeline.config import Config
@@ -45,6 +46,7 @@ def resume(
         return _carry_out(stored, settings, ranks, quiet, new=False)
 
 
+@full_precision()
 def _carry_out(
     folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool
 ) -> Results | ScanResults:

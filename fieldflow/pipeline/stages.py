@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.estimate import Cause
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.estimation.samples import Samples
@@ -15,8 +16,9 @@ from fieldflow.pipeline.config import USUAL_METHODS
 from fieldflow.pipeline.folder import FLOW, RESULTS
 from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.products import write_potential, write_products
-from fieldflow.pipeline.results import MethodResult, Results
+from fieldflow.pipeline.results import MethodResult, Results, pooled_result
 from fieldflow.pipeline.supervisor import Supervisor
+from fieldflow.pipeline.verdicts import POOLED
 from fieldflow.samplers.annealed import Annealed
 from fieldflow.samplers.flow_mcmc import FlowMcmc
 from fieldflow.samplers.hybrid import Hybrid
@@ -24,6 +26,7 @@ from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.markov import ChainOptions
 from fieldflow.samplers.neural_is import NeuralIS
 from fieldflow.samplers.neutra_mcmc import Neutra
+from fieldflow.samplers.prober import Prober
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
 from fieldflow.training.fitting import Fitting
@@ -33,6 +36,7 @@ SAMPLERS: dict[str, Any] = {
     kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, Annealed, Hybrid, LocalMcmc)
 }
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
+MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
 
 
 class Stages:
@@ -41,6 +45,7 @@ class Stages:
         self.folder, self.config = supervisor.folder, supervisor.config
         self.lead = supervisor.setup.ranks.lead
         self.flow: Flow | None = None
+        self.prober: Prober | None = None
         self.samples: dict[str, Samples] = {}  # on the leader
         self.methods: dict[str, MethodResult] = {}
 
@@ -48,6 +53,7 @@ class Stages:
         if self.config.needs_flow:
             self.flow = self._trained_flow()
             self.config.system.align_with(self.flow)
+            self.prober = Prober(self.setup, self.flow)
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
         while more := self.lead(self._more_draws):
@@ -66,9 +72,27 @@ class Stages:
         return results
 
     def _more_draws(self) -> tuple[str, int] | None:
+        if chains := self._chains_to_add():
+            return chains, min(self.config.sample.draws, MOST_ADDED_DRAWS)
         if "annealed" not in self.methods and self._needs_annealing():
             return "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
         return next_draws(self._results(), self.config.sample)
+
+    def _chains_to_add(self) -> str | None:
+        """Those whose local steps may lead to what an answer was withheld for lacking."""
+        if not self.config.sample.chains_if_missed:
+            return None
+        causes = {answer.cause for answer in self._results().estimates.values()}
+        flow_faults = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
+        if "flow_mcmc" not in self.methods and causes & flow_faults:
+            return "flow_mcmc"
+        if "local_mcmc" not in self.methods and Cause.MISSED_PART in causes and self._has_clusters:
+            return "local_mcmc"
+        return None
+
+    @property
+    def _has_clusters(self) -> bool:
+        return self.config.system.local_kernel(self.setup.device) == "cluster"
 
     def _needs_annealing(self) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""
@@ -131,24 +155,38 @@ class Stages:
             self.supervisor.restore(sampler, checkpoint)
             sampler.recorder.goal = draws
             self.supervisor.finish(sampler)
-        self.methods[method] = self.lead(lambda: self._estimate(method))
+        self.methods.pop(POOLED, None)
+        self.methods |= self.lead(lambda: self._estimate(method))
 
     def _sampler(self, method: str, draws: int, chains: int | None) -> Sampler:
         chunks = self.folder.chunks(method)
-        request = Request(draws, configurations=self.config.configurations, chunks=chunks)
+        request = Request(draws, {}, self.config.configurations, chunks, self.prober)
         arguments: list[Any] = [] if method == LocalMcmc.name else [self.flow]
         if options := getattr(self.config.sample, method, None):
+            is_added = method not in self.config.sample.methods
+            if method == "flow_mcmc" and is_added and self._has_clusters:
+                # Its local steps are what is wanted of it, and clusters need no long chains.
+                wide = max(16, draws // ADDED_CHAIN_LENGTH)
+                options = options.model_copy(update={"flow_steps": 1, "chains": wide})
             if chains and isinstance(options, ChainOptions):
                 options = options.model_copy(update={"chains": chains})
             arguments.append(options)
         return SAMPLERS[method](self.setup, request, *arguments)
 
-    def _estimate(self, method: str) -> MethodResult:
+    def _estimate(self, method: str) -> dict[str, MethodResult]:
         samples = self.folder.samples(method, self.config.system)
         assert samples is not None
         self.samples[method] = samples
-        return MethodResult.of(samples, self.config.quantities)
+        quantities = self.config.quantities
+        return {method: MethodResult.of(samples, quantities)} | pooled_result(
+            self.samples, quantities
+        )
 
     def _write(self, results: Results) -> None:
-        write_products(self.folder.path, self.config, self.samples)
+        overruled = {
+            method: replace(self.samples[method], inherited_failure=failure)
+            for method, failure in results.overruled.items()
+            if method in self.samples
+        }
+        write_products(self.folder.path, self.config, self.samples | overruled)
         self.folder.write(RESULTS, results.as_json())

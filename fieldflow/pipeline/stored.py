@@ -14,7 +14,7 @@ from fieldflow.flows.storage import load_flow, load_record
 from fieldflow.pipeline.config import Config, Method
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import config_from
-from fieldflow.pipeline.results import MethodResult, Results
+from fieldflow.pipeline.results import MethodResult, Results, pooled_result
 from fieldflow.pipeline.scan import ScanResults, points_of
 from fieldflow.pipeline.yaml_files import read_mapping
 
@@ -76,6 +76,7 @@ class StoredRun:
             return Results.from_json(content, self.folder.path, self.config)
         quantities = self.config.quantities
         methods = {name: MethodResult.of(s, quantities) for name, s in self.samples.items()}
+        methods |= pooled_result(self.samples, quantities)
         record = load_record(path) if (path := self.folder.path / FLOW).exists() else None
         return Results.of(self.folder.path, self.config, record, methods)
 

@@ -18,6 +18,7 @@ COLOURS = {
     "local_mcmc": "#cc79a7",
     "annealed": "#e69f00",
     "hybrid": "#56b4e9",
+    "pooled": "#000000",
 }
 STYLE: Any = {
     "font.size": 9,

@@ -36,7 +36,8 @@ def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
 
 
 def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
-    passed = {method: samples for method, samples in run.samples.items() if not samples.fault}
+    overruled = run.results.overruled
+    passed = {m: s for m, s in run.samples.items() if not s.fault and m not in overruled}
     own = PICTURES.get(getattr(run.system, "kind", ""), lambda *_: ())
     return "run.html", {
         "results": run.results,

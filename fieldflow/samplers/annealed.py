@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
+from fieldflow.core.job import entry_point
 from fieldflow.core.options import (
     Compile,
     Draws,
@@ -19,7 +20,6 @@ from fieldflow.core.options import (
     Repeats,
     Section,
     Whole,
-    validated,
 )
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
@@ -30,7 +30,7 @@ from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.tempering import AnnealingPath, Particles, largest_rise
 from fieldflow.kernels.tuning import choose_kernel, make_kernel, warm_up
-from fieldflow.kernels.walkers import coverage_walkers
+from fieldflow.samplers.prober import Probes
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
@@ -50,7 +50,7 @@ class AnnealedOptions(Section):
     kernel: LatentKernelName = "auto"
 
 
-@validated
+@entry_point
 def annealed(
     system: System,
     flow: AnyFlow,
@@ -77,22 +77,21 @@ def annealed(
 
 
 class Annealed(Sampler[WeightedDraws]):
-    """A step is one temperature of one of three phases.
+    """A step is one temperature of one of two phases.
 
     A pilot chooses the temperatures and step sizes, which are then frozen, so that each later
-    population's estimate of Z is unbiased. Next, walkers from every mode take the path backwards:
-    they get the weights that forward particles would need to reach them, for the coverage check.
+    population's estimate of Z is unbiased.
     """
 
     name = "annealed"
     result_type = WeightedDraws
     sharded = ("particles",)
-    saved = (*Sampler.saved, *sharded, "phase", "stage", "fractions", "step_sizes", "coverage")
+    saved = (*Sampler.saved, *sharded, "phase", "stage", "fractions", "step_sizes")
 
     def __init__(
         self, setup: Setup, request: Request, flow: Flow, options: AnnealedOptions
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, request, flow)
         system, self.options, self.flow = setup.system, options, flow
         speedups = setup.speedups(flow, request.draws * PASSES_PER_DRAW)
         self.path = AnnealingPath(system.log_prob, flow, speedups)
@@ -102,10 +101,9 @@ class Annealed(Sampler[WeightedDraws]):
         )
         width = setup.ranks.size * options.population
         self.recorder = Recorder(setup, request, width, as_chains=False)
-        self.walkers = coverage_walkers(setup, self.name)
+        self.recorder.notes["population"] = np.array(options.population)
         self.phase, self.stage = "pilot", 0
         self.fractions, self.step_sizes = [0.0], [system.dim**-0.25]
-        self.coverage = torch.zeros(0)
         self.particles = self._start(flow.base.sample(PILOT_PARTICLES, self.generator), 1)
 
     @property
@@ -116,7 +114,19 @@ class Annealed(Sampler[WeightedDraws]):
         return super().metrics() | {"temperatures": len(self.fractions) - 1}
 
     def advance(self) -> None:
-        {"pilot": self._pilot, "walkers": self._backward, "draws": self._forward}[self.phase]()
+        self._pilot() if self.phase == "pilot" else self._forward()
+
+    def restored(self) -> None:
+        if self.phase == "walkers":  # up to release 0.4.0, a phase between the two
+            self.phase, self.stage = "draws", 0
+
+    def reweighed(self, probes: Probes) -> Probes:
+        """The probes take the path backwards, and gather what a particle would on its way there."""
+        generator = self.setup.shared_stream("annealed probes")
+        particles = self._start(self.flow.bijection.inverse(probes.points)[0], 1)
+        for stage in range(len(self.fractions) - 1, 0, -1):
+            particles = self._moved(particles, stage, generator)[0].reweighted(self._rise(stage))
+        return probes._replace(log_weight=particles.log_weight[:, 0])
 
     def _pilot(self) -> None:
         left, first = 1 - self.fractions[-1], len(self.fractions) == 1
@@ -126,7 +136,9 @@ class Annealed(Sampler[WeightedDraws]):
         whole = Particles(*(field.transpose(0, 1) for field in self.particles.reweighted(rise)))
         self.particles = Particles(*(f.transpose(0, 1) for f in whole.resampled(self.generator)))
         self.step_sizes.append(self.step_sizes[-1])
-        self.step_sizes[-1] = self._move(-1, tuning=FIRST_TUNING_STEPS if first else 2)
+        self.particles, self.step_sizes[-1] = self._moved(
+            self.particles, -1, self.generator, tuning=FIRST_TUNING_STEPS if first else 2
+        )
         if self.fractions[-1] == 1:
             # The variance that the stages add falls as they are split, and a long path needs it.
             stages = len(self.fractions) - 1
@@ -136,15 +148,7 @@ class Annealed(Sampler[WeightedDraws]):
                 np.interp(finer, np.arange(stages + 1), values).tolist()
                 for values in (self.fractions, self.step_sizes)
             )
-            self.phase, self.stage = "walkers", stages * splits
-            self.particles = self._start(self.flow.bijection.inverse(self.walkers)[0], 1)
-
-    def _backward(self) -> None:
-        self._move(self.stage)
-        self.particles = self.particles.reweighted(self._rise())
-        self.stage -= 1
-        if self.stage == 0:
-            self.phase, self.coverage = "draws", self.particles.log_weight[: len(self.walkers), 0]
+            self.phase = "draws"
 
     def _forward(self) -> None:
         size = self.options.population
@@ -153,31 +157,30 @@ class Annealed(Sampler[WeightedDraws]):
             count = size * min(batch, self.recorder.rows_left)
             self.particles = self._start(self.flow.base.sample(count, self.generator), size)
         self.stage += 1
-        self.particles = self.particles.reweighted(self._rise()).resampled(self.generator)
-        self._move(self.stage)
+        particles = self.particles.reweighted(self._rise(self.stage)).resampled(self.generator)
+        self.particles, _ = self._moved(particles, self.stage, self.generator)
         if self.stage == len(self.fractions) - 1:
-            if self.recorder.lacks_coverage:
-                self.recorder.note_coverage(self.walkers[: len(self.coverage)], self.coverage, size)
             ends = self.proposals.push(self.particles.latent.flatten(0, 1))
             log_weight = self.particles.log_weight.flatten()
             self.recorder.add(ends.points, ends.log_prob, log_weight=log_weight)
             self.stage = 0
 
-    def _rise(self) -> float:
-        return self.fractions[self.stage] - self.fractions[self.stage - 1]
+    def _rise(self, stage: int) -> float:
+        return self.fractions[stage] - self.fractions[stage - 1]
 
     def _start(self, latent: Tensor, size: int) -> Particles:
         log_ratio = self.proposals.push(latent).log_weight.view(-1, size)
         return Particles(latent.unflatten(0, (-1, size)), log_ratio, torch.zeros_like(log_ratio))
 
-    def _move(self, stage: int, tuning: int = 0) -> float:
-        """Move the particles at that stage's density. Returns the step size, after any tuning."""
+    def _moved(
+        self, particles: Particles, stage: int, generator: torch.Generator, tuning: int = 0
+    ) -> tuple[Particles, float]:
+        """The particles after moves at that stage's density, and the step size after any tuning."""
         self.path.fraction.fill_(self.fractions[stage])
         kernel = replace(self.kernel, step_size=self.step_sizes[stage])
-        latent, log_ratio, log_weight = self.particles
-        kernel, state = warm_up(kernel, kernel.start(latent.flatten(0, 1)), tuning, self.generator)
+        latent, log_ratio, log_weight = particles
+        kernel, state = warm_up(kernel, kernel.start(latent.flatten(0, 1)), tuning, generator)
         for _ in range(self.options.moves):
-            state, _ = kernel.step(state, self.generator)
+            state, _ = kernel.step(state, generator)
         moved = self._start(state.position, log_ratio.shape[1])
-        self.particles = moved._replace(log_weight=log_weight)
-        return float(kernel.step_size)
+        return moved._replace(log_weight=log_weight), float(kernel.step_size)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
+from fieldflow.core.job import entry_point
 from fieldflow.core.options import (
     Candidates,
     ChainCount,
@@ -17,7 +18,6 @@ from fieldflow.core.options import (
     MoveName,
     NonNegative,
     Repeats,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -81,7 +81,7 @@ class FlowKernel:
         return chains, Sweep(visited, moved, offered.log_weight[:: self.fresh_draws])
 
 
-@validated
+@entry_point
 def flow_mcmc(
     system: System,
     flow: AnyFlow,
@@ -128,7 +128,7 @@ class FlowMcmc(ChainSampler):
     def __init__(
         self, setup: Setup, request: Request, flow: Flow, options: FlowMcmcOptions
     ) -> None:
-        super().__init__(setup, request, options)
+        super().__init__(setup, request, flow, options)
         log_prob = setup.system.log_prob
         fresh = options.fresh_draws
         speedups = setup.speedups(flow, request.draws * fresh)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
+from fieldflow.core.job import entry_point
 from fieldflow.core.options import (
     Candidates,
     ChainCount,
@@ -15,7 +16,6 @@ from fieldflow.core.options import (
     MoveName,
     NonNegative,
     Repeats,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -40,7 +40,7 @@ class HybridOptions(FlowMcmcOptions):
         return 1, super().points_per_chain()[1]
 
 
-@validated
+@entry_point
 def hybrid(
     system: System,
     flow: AnyFlow,

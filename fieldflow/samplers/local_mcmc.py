@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from fieldflow.core.job import entry_point
 from fieldflow.core.options import (
     ChainCount,
     Device,
@@ -12,7 +13,6 @@ from fieldflow.core.options import (
     NonNegative,
     Precision,
     Repeats,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -23,7 +23,7 @@ from fieldflow.samplers.markov import ChainOptions, KernelSampler
 from fieldflow.samplers.recorder import Request
 
 
-@validated
+@entry_point
 def local_mcmc(
     system: System,
     *,
@@ -51,7 +51,7 @@ class LocalMcmc(KernelSampler):
     fixes_device = True
 
     def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
-        super().__init__(setup, request, options)
+        super().__init__(setup, request, None, options)
         points, moves = self.local_moves(options)
         self.kernel, self.preconditioner = moves.kernel, moves.preconditioner
         self.state = self.kernel.start(self.preconditioner.inverse(points)[0])

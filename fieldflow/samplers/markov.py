@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 from torch import Tensor
 
-from fieldflow.core.flow import Composite
+from fieldflow.core.flow import Composite, Flow
 from fieldflow.core.graphs import graphed_target
 from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Repeats, Section
 from fieldflow.core.runtime import batch_size
@@ -66,8 +66,10 @@ class ChainSampler(Sampler[Chains]):
     saved: ClassVar[tuple[str, ...]] = (*Sampler.saved, "warmed", "warmup")
     result_type = Chains
 
-    def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
-        super().__init__(setup)
+    def __init__(
+        self, setup: Setup, request: Request, flow: Flow | None, options: ChainOptions
+    ) -> None:
+        super().__init__(setup, request, flow)
         chains = options.chain_count(setup, request.draws)
         self.recorder = Recorder(setup, request, chains, as_chains=True)
         # A chain that passes the checks relaxes in a twentieth of its length.
@@ -85,7 +87,13 @@ class ChainSampler(Sampler[Chains]):
     def settled(self, own: Kernel | None = None) -> tuple[Tensor, LocalMoves]:
         """This rank's share of the starting points, and tuned local moves."""
         setup, chains = self.setup, self.recorder.width
-        points, moves = settle_share(setup, setup.system.log_prob, chains, self.generator, own)
+        if self.prober and not own:  # so that the probes know every basin that a chain is in
+            starts = self.prober.starts(chains, self.recorder.goal)
+            return self.ranks.share(starts), self.prober.walkers.moves
+        points, moves, entered = settle_share(
+            setup, setup.system.log_prob, chains, self.generator, own
+        )
+        self.entered = entered.cpu()
         return points[: chains // self.ranks.size], moves
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.options import Draws, NonNegative, Positive, validated
+from fieldflow.core.job import entry_point
+from fieldflow.core.options import Draws, NonNegative, Positive
 from fieldflow.core.system import System
 from fieldflow.core.target import value_and_gradient
 from fieldflow.estimation.statistics import bulk_ess
@@ -30,7 +31,7 @@ class MixingBound(NamedTuple):
     """Of the rank of log w, in steps. Above a twentieth of a chain it is only a lower bound."""
 
 
-@validated
+@entry_point
 def mixing_bound(
     system: System,
     flow: AnyFlow,

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 
 from fieldflow.core.flow import Flow
-from fieldflow.core.options import Compile, Draws, NonNegative, validated
+from fieldflow.core.job import entry_point
+from fieldflow.core.options import Compile, Draws, NonNegative
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
 from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.walkers import coverage_walkers
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler, setup_for
 
 
-@validated
+@entry_point
 def neural_is(
     system: System,
     flow: AnyFlow,
@@ -38,20 +38,12 @@ class NeuralIS(Sampler[WeightedDraws]):
     result_type = WeightedDraws
 
     def __init__(self, setup: Setup, request: Request, flow: Flow) -> None:
-        super().__init__(setup)
+        super().__init__(setup, request, flow)
         speedups = setup.speedups(flow, request.draws)
         self.proposals = Proposals(setup.system.log_prob, flow, speedups)
         self.recorder = Recorder(setup, request, setup.ranks.size, as_chains=False)
         self.batch = min(self.proposals.batch, self.recorder.rows_left)
 
     def advance(self) -> None:
-        if self.recorder.lacks_coverage:
-            self._weigh_walkers()
-            self.start_clock()  # the other samplers' walkers settle before theirs starts
         batch = self.proposals.draw(self.batch, self.generator)
         self.recorder.add(batch.points, batch.log_prob, log_weight=batch.log_weight)
-
-    def _weigh_walkers(self) -> None:
-        walkers = coverage_walkers(self.setup, self.name)
-        eager = Proposals(self.proposals.target, self.proposals.flow)
-        self.recorder.note_coverage(walkers, eager.weigh(walkers, eager.target(walkers)).log_weight)

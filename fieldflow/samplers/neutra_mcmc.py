@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
+from fieldflow.core.job import entry_point
 from fieldflow.core.options import (
     ChainCount,
     Compile,
@@ -13,7 +14,6 @@ from fieldflow.core.options import (
     LatentKernelName,
     NonNegative,
     Repeats,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -31,7 +31,7 @@ from fieldflow.samplers.sampler import setup_for
 PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws without
 
 
-@validated
+@entry_point
 def neutra_mcmc(
     system: System,
     flow: AnyFlow,
@@ -57,7 +57,7 @@ class Neutra(KernelSampler):
     name = "neutra_mcmc"
 
     def __init__(self, setup: Setup, request: Request, flow: Flow, options: LatentOptions) -> None:
-        super().__init__(setup, request, options)
+        super().__init__(setup, request, flow, options)
         flow = copy.deepcopy(flow).requires_grad_(False)  # only the points need gradients
         speedups = setup.speedups(flow, request.draws * PASSES_PER_STEP)
         target = speedups.target(pullback(setup.system.log_prob, flow.bijection))

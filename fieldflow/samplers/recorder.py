@@ -2,18 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.estimate import Withheld
 from fieldflow.core.runtime import CPU, require_memory
 from fieldflow.core.setup import Setup
-from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, SERIES, Chunk
+from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, PROBES, SERIES, Chunk
 from fieldflow.estimation.observables import Observable, evaluate
+from fieldflow.samplers.prober import Prober, Probes
 
 CHUNK_BYTES = 2**22
 MAX_NUMBERS_IN_MEMORY = 2**31
@@ -28,6 +31,8 @@ class Request:
     configurations: float = 0
     """How many to keep, spread evenly over the draws. Infinity keeps those of an extension too."""
     chunks: list[Chunk] = field(default_factory=list)
+    prober: Prober | None = None
+    """One that other samplers of the same flow have used."""
 
     @classmethod
     def in_memory(
@@ -39,6 +44,15 @@ class Request:
                 f"{MAX_NUMBERS_IN_MEMORY:,} numbers. Take fewer draws, or record only observables"
             )
         return cls(draws, observables or {}, math.inf if keep else 0)
+
+
+class Evidence(NamedTuple):
+    """What the checks need besides the draws."""
+
+    probes: dict[str, Probes]
+    entered: Tensor
+    """For each named state, whether a walker has been in it."""
+    flaw: Withheld | None
 
 
 class Recorder:
@@ -56,7 +70,11 @@ class Recorder:
         self.count, self.goal = 0, request.draws
         self.stride = max(1, int(request.draws / max(width, request.configurations)))
         self.keeps_until = self.stride * request.configurations
-        self.notes = {"rounding": np.array(torch.finfo(setup.dtype).eps / 2)}
+        self.notes = {
+            "rounding": np.array(torch.finfo(setup.dtype).eps / 2),
+            "seed": np.array(str(setup.seed)),  # it may not fit in 64 bits
+            "population": np.array(1),
+        }
         self.pending: defaultdict[str, list[Tensor]] = defaultdict(list)  # on the device
         self.tail: dict[str, np.ndarray] = {}  # on the leader, in flat rows
         self.bytes = self.written = 0
@@ -69,13 +87,7 @@ class Recorder:
         """Take flat rows of points, with the sampler's own figures for each."""
         system, width = self.system, self.width // self.ranks.size
         rows = min(len(points) // width, self.rows_left)
-        series, in_states = system.observe_with_states(points, log_prob)
-        for state, inside in zip(system.state_names, in_states.T, strict=True):
-            series[f"population.{state}"] = inside
-        if self.request.observables:
-            taken = [*series, *system.quantities]
-            series |= evaluate(self.request.observables, system.configurations(points), taken)
-        columns = {SERIES + name: values for name, values in series.items()} | columns
+        columns = self._series(points, log_prob) | columns
         batch = {key: values.unflatten(0, (-1, width))[:rows] for key, values in columns.items()}
 
         last = min(rows, max(0, self.keeps_until - self.count) / self.width)
@@ -93,19 +105,6 @@ class Recorder:
             require_memory(size, CPU, what, "Take fewer, or use a run folder")
         self.count += rows * self.width
 
-    @property
-    def lacks_coverage(self) -> bool:
-        """Each chunk hands its notes on to the next, so a resumed run need not take them again."""
-        return not self.written and "walker_log_weight" not in self.notes
-
-    def note_coverage(self, walkers: Tensor, log_weight: Tensor, population: int = 1) -> None:
-        """What the checks on weighted draws need: the walkers' weights, and the draws' grouping."""
-        self.notes |= {
-            "walker_log_weight": log_weight.cpu().numpy(),
-            "walker_states": self.system.in_states(walkers).cpu().numpy(),
-            "population": np.array(population),
-        }
-
     def collect(self) -> None:
         """Move what is pending on every rank to the leader's tail."""
         own = {key: torch.cat(parts).cpu().numpy() for key, parts in self.pending.items()}
@@ -116,17 +115,46 @@ class Recorder:
             rows = rows.reshape(-1, *rows.shape[2:])
             self.tail[key] = np.concatenate([self.tail[key], rows]) if key in self.tail else rows
 
-    def flush_if_due(self, seconds: float) -> None:
+    def flush_if_due(self, seconds: float, evidence: Callable[[int], Evidence]) -> None:
+        """`evidence` is for a number of draws. It is asked for at first, and when they double."""
         if self.bytes >= CHUNK_BYTES or (self.bytes and not self.rows_left):
             self.collect()
             self.notes["seconds"] = np.array(seconds)
-            self.ranks.lead(self._write_chunk)
+            self.ranks.lead(lambda: self._write_chunk(evidence))
             self.tail, self.bytes, self.written = {}, 0, self.written + 1
 
-    def _write_chunk(self) -> None:
+    def _write_chunk(self, evidence: Callable[[int], Evidence]) -> None:
+        """Each chunk hands its notes on to the next."""
         latest = self.request.chunks[-1] if self.written else {}
         chunk = {key: latest[key] for key in latest if key.startswith(NOTES)}
         chunk |= {NOTES + name: value for name, value in self.notes.items()}
+        if self.goal >= 2 * chunk.get(checked := f"{NOTES}checked_draws", 0):
+            chunk |= {checked: np.array(self.goal)} | self._arrays(evidence(self.goal))
         for key, rows in self.tail.items():
             chunk[key] = rows.reshape(-1, self.chains, *rows.shape[1:]).swapaxes(0, 1).copy()
         self.request.chunks.append(chunk)
+
+    def _series(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        system = self.system
+        series, in_states = system.observe_with_states(points, log_prob)
+        for state, inside in zip(system.state_names, in_states.T, strict=True):
+            series[f"population.{state}"] = inside
+        if self.request.observables:
+            taken = [*series, *system.quantities]
+            series |= evaluate(self.request.observables, system.configurations(points), taken)
+        return {SERIES + name: values for name, values in series.items()}
+
+    def _arrays(self, evidence: Evidence) -> dict[str, np.ndarray]:
+        arrays = {f"{NOTES}entered": evidence.entered.numpy()}
+        if flaw := evidence.flaw:
+            arrays[f"{NOTES}flaw"] = np.array([str(flaw), flaw.cause])
+        if sources := evidence.probes:
+            columns = Probes(*map(torch.cat, zip(*sources.values(), strict=True)))._asdict()
+            points = columns.pop("points")
+            columns |= self._series(points, columns.pop("log_prob"))
+            if self.request.configurations:
+                columns[CONFIGURATIONS] = self.system.configurations(points)
+            arrays |= {PROBES + key: values.cpu().numpy() for key, values in columns.items()}
+            counts = [len(probes.points) for probes in sources.values()]
+            arrays[f"{PROBES}source"] = np.repeat(list(sources), counts)
+        return arrays

@@ -6,16 +6,21 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import nn
 
+from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.core.options import Compile
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
+from fieldflow.estimation.coverage import WALKERS
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.foreign import as_flow
-from fieldflow.samplers.recorder import Recorder
+from fieldflow.samplers.prober import Prober, Probes
+from fieldflow.samplers.recorder import Evidence, Recorder, Request
 
 Result = TypeVar("Result", bound=Samples)
+
+MOST_DRIFT = 1e-4  # in log q, or four roundings for each coordinate if that is more
 
 
 class Sampler(Job, Generic[Result]):
@@ -25,9 +30,11 @@ class Sampler(Job, Generic[Result]):
     result_type: type[Result]
     recorder: Recorder
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, request: Request, flow: Flow | None) -> None:
         super().__init__(setup.ranks)
         self.setup, self.generator = setup, setup.own_stream(self.name)
+        self.prober = flow and (request.prober or Prober(setup, flow))
+        self.entered = torch.zeros(len(setup.system.state_names), dtype=torch.bool)
 
     @property
     def warming_up(self) -> bool:
@@ -49,7 +56,31 @@ class Sampler(Job, Generic[Result]):
         with torch.no_grad():
             self.advance()
         self.tick()
-        self.recorder.flush_if_due(self.seconds)
+        self.recorder.flush_if_due(self.seconds, self._evidence)
+        self.start_clock()  # the checks' time is not the sampler's
+
+    def reweighed(self, probes: Probes) -> Probes:
+        """With the weights that this sampler's draws would have there."""
+        return probes
+
+    @torch.no_grad()
+    def _evidence(self, draws: int) -> Evidence:
+        system, entered = self.setup.system, self.entered
+        flaw = Withheld(reason, Cause.DIVERGENCE) if (reason := system.flaw()) else None
+        if not (prober := self.prober):
+            return Evidence({}, entered, flaw)
+        if prober.drift > max(MOST_DRIFT, 4 * torch.finfo(self.setup.dtype).eps * system.dim):
+            flaw = flaw or Withheld(
+                f"on {self.setup.device}, the flow's log density is {prober.drift:.2g} away from "
+                "that of its own draws, so the device is rounding too much. Use precision: float64",
+                Cause.ARITHMETIC,
+            )
+        found = {source: self.reweighed(probes) for source, probes in prober.probes(draws).items()}
+        for source, probes in found.items():
+            entered = entered | system.in_states(probes.points).any(0).cpu()
+            if source == WALKERS:
+                entered = entered | prober.walkers.entered.cpu()
+        return Evidence(found, entered, flaw)
 
     def metrics(self) -> dict[str, float]:
         return {"draws": self.recorder.count}

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
-from fieldflow.core.job import Job
-from fieldflow.core.options import Count, Device, NonNegative, Positive, Precision, validated
+from fieldflow.core.job import Job, entry_point
+from fieldflow.core.options import Count, Device, NonNegative, Positive, Precision
 from fieldflow.core.ranks import ALONE
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -25,7 +25,7 @@ RELAXING_STEPS = 3
 STEPS_BETWEEN_LOOKS = 20
 
 
-@validated
+@entry_point
 def fit(
     system: System,
     configurations: Any,

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fieldflow.core.flow import Flow, TrainingRecord
-from fieldflow.core.job import Job
+from fieldflow.core.job import Job, entry_point
 from fieldflow.core.options import (
     BatchSize,
     Compile,
@@ -17,7 +17,6 @@ from fieldflow.core.options import (
     Positive,
     Precision,
     Section,
-    validated,
 )
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
@@ -51,7 +50,7 @@ class TrainOptions(Section):
         setup.require_room("train.walkers", 3 * walkers * (self.steps != 0), 20 * walkers)
 
 
-@validated
+@entry_point
 def train(
     system: System,
     *,

@@ -1,6 +1,7 @@
 """The flow and the walkers with which training begins."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ def first_flow(
     system = setup.system
     if start is not None:
         system.align_with(start)
-    points, moves = settle_share(setup, target, walkers, generator)
+    points, moves, _ = settle_share(setup, target, walkers, generator)
     start = start or system.own_flow
     with seeded_globally(stream_seed(setup.seed, "weights")):
         if start is None:
@@ -43,7 +44,7 @@ def first_flow(
 
 def _trace(points: Tensor, moves: LocalMoves, generator: torch.Generator) -> Tensor:
     """The walkers over a few more moves: enough points to set the flow's scales."""
-    trace = [points]
-    while len(trace) * len(points) < min(SCALING_POINTS, MOST_NUMBERS / points.shape[1]):
-        trace.append(moves.move(trace[-1], 1, generator)[0])
-    return torch.cat(trace)
+    wanted = min(SCALING_POINTS, MOST_NUMBERS / points.shape[1])
+    if (more := math.ceil(wanted / len(points)) - 1) < 1:
+        return points
+    return torch.cat([points, *moves.trace(points, more, generator)])

@@ -1,0 +1,192 @@
+"""What a sampler has missed, judged by probes: points that owe nothing to its flow.
+
+A probe is missed, for one estimate, if its weight is beyond all that the sampler reached and a
+single draw there would move that estimate by more than its error. The missed probes, each with
+its share of p, say how far the estimate is off.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.estimation.angles import Periods, component_values
+from fieldflow.estimation.chunks import NOTES, PROBES, SERIES, Chunk
+
+WALKERS, CLUSTERS = "walkers", "clusters"
+"""Two sources of probes. Any other is a symmetry, whose probes are images of the flow's draws."""
+
+MARGIN = math.log(2)  # over the reach, since an exact flow's weights differ only by rounding
+MOST_MISSED = 0.02  # of the whole or of a state. Beyond it, all their estimates are withheld
+MOST_SHIFT = 2.0  # in errors. A smaller shift is added to the error
+
+
+def stored_probes(chunks: Sequence[Chunk], states: Sequence[str]) -> Chunk | None:
+    """The latest probes, as a chunk whose arrays have one row for each."""
+    for chunk in reversed(chunks):
+        if f"{PROBES}source" in chunk:
+            return {key.removeprefix(PROBES): chunk[key] for key in chunk if key.startswith(PROBES)}
+    if f"{NOTES}walker_log_weight" not in (notes := chunks[-1]):
+        return None
+    # Up to release 0.4.0, a run stored one weight for each walker, and no observables.
+    log_weight, inside = notes[f"{NOTES}walker_log_weight"], notes[f"{NOTES}walker_states"]
+    ones = np.ones(len(log_weight))
+    return {
+        "log_weight": log_weight,
+        "source": np.full(len(ones), WALKERS),
+        "walker": np.arange(len(ones)),
+        "portion": ones,
+        "log_least": -np.inf * ones,
+        "log_most": np.inf * ones,
+    } | {f"{SERIES}population.{state}": row for state, row in zip(states, inside.T, strict=True)}
+
+
+class Missed(NamedTuple):
+    """What the missed probes from one source would do to an estimate."""
+
+    shift: float = 0.0
+    noise: float = 0.0
+    """The standard error of the shift, from the few walkers that it may rest on."""
+    shares: np.ndarray = np.zeros(0)
+    """Of p, for each probe. It is zero for those that were not missed."""
+    source: str = WALKERS
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """A sampler's probes, one row each."""
+
+    probes: Chunk
+    shares: np.ndarray
+    log_leverage: np.ndarray
+    """The part of a mean that one draw there would hold, or -inf where the sampler reached."""
+    counted: np.ndarray
+    """Whether the share comes from counting walkers, which is noisy, and not from annealing."""
+    is_stranded: np.ndarray
+    """Whether the walker spends most of its time beyond the sampler's reach."""
+    draws: float
+    remedy: str
+    landmarks: Sequence[str]
+    """Observables by which to say where a missed part lies."""
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(
+        cls,
+        probes: Chunk,
+        log_z: float,
+        draws: float,
+        reach: Mapping[str | None, float],
+        populations: Mapping[str, float],
+        remedy: str,
+        landmarks: Sequence[str],
+    ) -> "Coverage":
+        """`reach` is the largest log weight that the sampler came to, overall and in each state."""
+        log_weight = np.nan_to_num(probes["log_weight"], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        portion, by_walkers = probes["portion"], probes["source"] == WALKERS
+        inside = {state: probes[f"{SERIES}population.{state}"] for state in populations}
+        limits = [np.where(inside[state], reach[state], np.inf) for state in inside]
+        beyond = log_weight > np.min([*limits, np.full_like(log_weight, reach[None])], 0) + MARGIN
+        log_leverage = np.where(beyond, log_weight - log_z - math.log(draws), -np.inf)
+
+        sources = np.unique(probes["source"], return_inverse=True)[1]
+        shares = portion / np.bincount(sources, portion)[sources]
+        walker = np.where(by_walkers, probes["walker"] + 1, 0)
+        time_away = np.bincount(walker, portion * (log_leverage > -math.log(draws) / 2))[walker]
+        is_stranded = by_walkers & (time_away >= 0.5)
+
+        # Walkers start in every state alike, so they take their state's weight from the sampler.
+        factors = np.ones_like(shares)
+        for state in sorted(populations, key=lambda state: -populations[state]):
+            members = inside[state] & by_walkers
+            factors[members & ~is_stranded] = populations[state] / shares[members].sum()
+        shares = np.minimum(factors * shares, portion * np.exp(probes["log_most"] - log_z))
+
+        # Several walkers may share a basin, so only the heaviest that is known gets all of it.
+        least = np.where(is_stranded, probes["log_least"] - log_z, -np.inf)
+        heaviest = (walker == walker[least.argmax()]) & np.isfinite(least)
+        share = np.exp(least.max() - np.logaddexp(0, least.max()))
+        heaviest &= share > shares[is_stranded].sum()
+        if heaviest.any():
+            shares = np.where(heaviest, share * portion / portion[heaviest].sum(), shares)
+        return cls(probes, shares, log_leverage, ~heaviest, is_stranded, draws, remedy, landmarks)
+
+    @cached_property
+    def missed_weight(self) -> Missed:
+        return self.missed(1.0, self.draws**-0.5)
+
+    def require_whole(self) -> None:
+        if self.missed_weight.shift > MOST_MISSED:
+            raise self._failure(self.missed_weight)
+
+    def require_state(self, state: str, population: float, ess: float) -> None:
+        error = 1 / math.sqrt(max(1, ess))
+        missed = self.missed(self.probes[f"{SERIES}population.{state}"] / population, error)
+        if missed.shift > MOST_MISSED and missed.shift - 2 * missed.noise > error:
+            failure = self._failure(missed, population)
+            raise Withheld(f"within the state {state}, {failure}", failure.cause)
+
+    def widened(self, error: float, influence: np.ndarray | float) -> float:
+        """An estimate's error with room for what was missed, or Withheld if that surely matters."""
+        missed = self.missed(influence, error)
+        if not missed.shift - 2 * missed.noise <= MOST_SHIFT * error:
+            # The whole part, where it shows, gives every estimate the same reason.
+            raise self._failure(self.missed_weight if self.missed_weight.shift else missed)
+        return math.hypot(error, missed.shift + missed.noise)
+
+    def values(self, observables: Sequence[str], periods: Periods) -> np.ndarray | None:
+        """(probe, component), or None if the probes were stored without one of these."""
+        if all(SERIES + name in self.probes for name in observables):
+            return np.stack([*component_values(self.probes, observables, periods)], 1, dtype=float)
+        return None
+
+    def histogram(
+        self, observables: Sequence[str], edges: Sequence[np.ndarray]
+    ) -> np.ndarray | float:
+        """The missed probability in each bin."""
+        values, missed = self.values(observables, {}), self.missed_weight
+        if values is None or not missed.shift:
+            return 0.0
+        return np.histogramdd(values, edges, weights=missed.shares)[0]
+
+    @np.errstate(all="ignore")
+    def missed(self, influence: np.ndarray | float, error: float) -> Missed:
+        """By the source that shows the most, for an estimate that is the mean of `influence`."""
+        is_missed = self.log_leverage + np.log(np.abs(influence)) > np.log(error)
+        found, walker = [Missed()], self.probes["walker"]
+        for source in np.unique(self.probes["source"][is_missed]):
+            shares = self.shares * (is_missed & (self.probes["source"] == source))
+            parts = np.where(shares > 0, shares * influence, 0.0)
+            noise = np.linalg.norm(np.bincount(walker, parts * self.counted))
+            found.append(Missed(abs(float(parts.sum())), float(noise), shares, str(source)))
+        return max(found, key=lambda missed: missed.shift)
+
+    def _failure(self, missed: Missed, whole: float = 1.0) -> Withheld:
+        share = missed.shares.sum()
+        part = f"about {100 * share / max(whole, share):.2g}% of the weight{self._place(missed)}"
+        if missed.source not in (WALKERS, CLUSTERS):
+            return Withheld(
+                f"the draws break the {missed.source}: the flow has lost a mode that holds the "
+                f"images of {part}. Train afresh, and longer",
+                Cause.LOST_MODE,
+            )
+        if missed.shares[self.is_stranded].sum() > share / 2:
+            reason = f"the flow has lost a mode with {part}. Train longer"
+            return Withheld(reason, Cause.LOST_MODE)
+        return Withheld(f"the draws miss {part}. {self.remedy}", Cause.MISSED_PART)
+
+    @np.errstate(all="ignore")
+    def _place(self, missed: Missed) -> str:
+        """In words, by the observable in which the missed part differs most from the rest."""
+        rest, places = self.shares * (missed.shares == 0), [(0.0, "")]
+        for name in self.landmarks if rest.any() else ():
+            if (values := self.values([name], {})) is not None:
+                there, usual = (np.average(values[:, 0], weights=w) for w in (missed.shares, rest))
+                spread = np.sqrt(np.average(np.square(values[:, 0] - usual), weights=self.shares))
+                words = f", where {name} averages {there:.3g} and not {usual:.3g}"
+                places.append((np.nan_to_num(abs(there - usual) / spread), words))
+        return max(places, key=lambda place: place[0])[1]

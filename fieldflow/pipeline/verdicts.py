@@ -1,0 +1,60 @@
+"""What one sampler's failures say of the others."""
+
+import itertools
+from collections.abc import Mapping
+
+from fieldflow.core.estimate import Cause, Estimate
+
+MAX_DISAGREEMENT = 5.0  # combined standard errors
+POOLED = "pooled"
+CAUGHT_OUT = (Cause.MISSED_PART, Cause.LOST_MODE, Cause.DISAGREEMENT)
+
+Estimates = Mapping[str, Estimate]
+
+
+def was_caught_out(estimates: Estimates) -> bool:
+    """Whether a sampler's draws were shown to be wrong, and not merely too few."""
+    return any(estimate.cause in CAUGHT_OUT for estimate in estimates.values())
+
+
+def cross_checked(methods: Mapping[str, Estimates]) -> dict[str, Estimates]:
+    """Each method's estimates, less those that share the cause of another's failure."""
+    checked = {method: dict(estimates) for method, estimates in methods.items()}
+    for name in next(iter(methods.values()), ()):
+        for method, estimates in methods.items():
+            estimate = estimates[name]
+            if estimate.cause is Cause.DIVERGENCE:
+                for others in checked.values():
+                    others[name] = estimate
+            elif estimate.cause is Cause.LOST_MODE and _only_local_passed(methods, name):
+                reason = f"{method} found a mode to which local steps do not lead. Train longer"
+                checked["local_mcmc"][name] = Estimate.withheld(reason, Cause.LOST_MODE)
+
+    for pair in itertools.combinations(methods, 2):
+        if gap := _disagreement(*pair, checked):
+            # Unless one of the two is known to have missed something, any method may be wrong.
+            known = [method for method in pair if was_caught_out(methods[method])]
+            for method in known if len(known) == 1 else methods:
+                for name, estimate in checked[method].items():
+                    if not estimate.reason:
+                        checked[method][name] = Estimate.withheld(gap, Cause.DISAGREEMENT)
+    return dict(checked)
+
+
+def _only_local_passed(methods: Mapping[str, Estimates], name: str) -> bool:
+    """It has no flow, and so no probes that could have shown it the mode."""
+    passed = [method for method, estimates in methods.items() if not estimates[name].reason]
+    return passed == ["local_mcmc"]
+
+
+def _disagreement(first: str, second: str, methods: Mapping[str, Estimates]) -> str | None:
+    for name, one in methods[first].items():
+        other = methods[second][name]
+        if one.reason or other.value is None or other.error is None:
+            continue
+        if (gap := abs(one.deviation(other.value, other.error))) > MAX_DISAGREEMENT:
+            return (
+                f"{first} and {second} disagree on {name} by {gap:.1f} standard errors, so one of "
+                "them has missed something. Train longer, and take more draws"
+            )
+    return None

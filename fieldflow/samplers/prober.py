@@ -1,0 +1,170 @@
+"""Making the probes: thousands of points that owe nothing to the flow, weighed by it.
+
+estimation/coverage.py finds from them what a sampler has missed.
+"""
+
+import math
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fieldflow.core.flow import Flow
+from fieldflow.core.runtime import CPU
+from fieldflow.core.setup import Setup
+from fieldflow.estimation.coverage import CLUSTERS, WALKERS
+from fieldflow.kernels.basins import weigh_basins
+from fieldflow.kernels.independence import Weighted
+from fieldflow.kernels.kernel import Kernel
+from fieldflow.kernels.proposals import Proposals
+from fieldflow.kernels.walkers import Settled, settle_walkers
+
+PILOT_DRAWS = 1024
+SHORTEST_TRACE, MOST_NUMBERS = 8, 2**26
+MOST_KEPT, KEPT_NUMBERS = 512, 2**20  # from one source in one state
+RARE_STATE = 0.1
+FAR_ABOVE = math.log(30)  # the mean weight
+MOST_BASINS = 256
+NEGLIGIBLE = math.log(1e-3)  # of Z, for a basin in which no chain need start
+
+
+class Probes(NamedTuple):
+    """One row for each probe."""
+
+    points: Tensor
+    log_prob: Tensor
+    log_weight: Tensor
+    walker: Tensor
+    portion: Tensor
+    """Of that walker's time."""
+    log_least: Tensor
+    log_most: Tensor
+    """Bounds on the integral of p over the walker's basin, infinite where none were needed."""
+
+
+class Prober:
+    """All the samplers of a run share one. It is the same on every rank."""
+
+    def __init__(self, setup: Setup, flow: Flow) -> None:
+        self.setup, self.system = setup, setup.system
+        self.proposals = Proposals(setup.system.log_prob, flow)
+        self.probes, self._by_walkers = cache(self._probes), cache(self._follow_walkers)
+
+    @cached_property
+    def walkers(self) -> Settled:
+        return self._settled(WALKERS)
+
+    def starts(self, chains: int, draws: int) -> Tensor:
+        """A walker for each chain, leaving out those whose basins hold next to nothing."""
+        points = self.walkers.points
+        if WALKERS in self.probes(draws):
+            log_z = self._pilot.log_weight.logsumexp(0) - math.log(PILOT_DRAWS)
+            worthless = self._by_walkers(draws)[1] < log_z + NEGLIGIBLE
+            points = points if worthless.all() else points[~worthless]
+        return points[torch.arange(chains, device=points.device) % len(points)]
+
+    @cached_property
+    @torch.no_grad()
+    def drift(self) -> float:
+        """How far log q, taken afresh at the flow's draws, surely is from what came with them."""
+        gaps = self._weighed(self._pilot.points).log_weight - self._pilot.log_weight
+        if not len(gaps := gaps[gaps.isfinite()]):
+            return 0.0
+        noise = (gaps - gaps.median()).abs().median() / math.sqrt(len(gaps))
+        return max(0.0, float(gaps.median().abs() - 10 * noise))
+
+    @torch.no_grad()
+    def _probes(self, draws: int) -> dict[str, Probes]:
+        """By source, enough to judge that many draws."""
+        system, found, needs_walkers = self.system, {}, True
+        if system.local_kernel(CPU) == "cluster":
+            kernel = system.own_kernels(system.log_prob, self.setup.device)["cluster"]
+            trace = self._trace(self._settled(CLUSTERS, kernel), draws, CLUSTERS)
+            found[CLUSTERS] = self._thinned(self._rows(trace))
+            # Clusters leave a rare state at once, where local steps stay in it.
+            needs_walkers = bool(system.in_states(trace[-1]).float().mean(0).min() < RARE_STATE)
+        if needs_walkers:
+            found[WALKERS] = self._by_walkers(draws)[0]
+        if (weights := self._pilot.log_weight.softmax(0)).isfinite().all():
+            marks = (torch.arange(PILOT_DRAWS, device=weights.device) + 0.5) / PILOT_DRAWS
+            chosen = torch.searchsorted(weights.cumsum(0), marks)
+            for symmetry, images in system.images(self._pilot.points[chosen]).items():
+                found[symmetry] = self._thinned(self._rows(images[None])._replace(walker=chosen))
+        return found
+
+    def _follow_walkers(self, draws: int) -> tuple[Probes, Tensor]:
+        """The walkers' probes, and each walker's `log_most`.
+
+        A walker shows that its basin exists, and not how much that holds. So the basins of those
+        that the flow may lack are weighed.
+        """
+        trace = self._trace(self.walkers, draws, WALKERS)
+        probes = self._rows(trace)
+        second = self._excess(Weighted(*probes[:3])).view(trace.shape[:2]).topk(2, 0).values[1]
+        suspects = second.argsort(descending=True)[: min(MOST_BASINS, int((second > 0).sum()))]
+        least, most = (torch.full_like(second, bound) for bound in (-math.inf, math.inf))
+        if len(suspects):
+            generator = self.setup.shared_stream("basins")
+            basins = weigh_basins(self.walkers.moves, trace[-SHORTEST_TRACE:, suspects], generator)
+            # Annealing that ends among the flow's draws has weighed some other basin.
+            stayed = self._excess(self._weighed(basins.found)) > 0
+            least[suspects], most[suspects] = basins.lower.where(stayed, -math.inf), basins.upper
+        probes = probes._replace(log_least=least[probes.walker], log_most=most[probes.walker])
+        return self._thinned(probes), most
+
+    def _excess(self, weighed: Weighted) -> Tensor:
+        """By how much each log weight is beyond those that the flow draws in the same state."""
+        limits = weighed.log_weight.new_full((len(self.system.state_names) + 1,), -math.inf)
+        strata = self._strata(self._pilot.points)
+        for stratum in strata.unique():
+            drawn = self._pilot.log_weight[strata == stratum]
+            log_mean = drawn.logsumexp(0) - math.log(len(drawn))
+            limits[stratum] = torch.maximum(drawn.max(), log_mean + FAR_ABOVE)
+        return (weighed.log_weight - limits[self._strata(weighed.points)]).nan_to_num(math.inf)
+
+    @cached_property
+    def _pilot(self) -> Weighted:
+        return self.proposals.draw(PILOT_DRAWS, self.setup.shared_stream("pilot"))
+
+    def _settled(self, source: str, kernel: Kernel | None = None) -> Settled:
+        system, generator = self.system, self.setup.shared_stream(source)
+        count, dtype = system.coverage_walkers, self.setup.dtype
+        return settle_walkers(system, system.log_prob, count, dtype, generator, kernel)
+
+    def _trace(self, walkers: Settled, draws: int, source: str) -> Tensor:
+        """(move, walker, dim). What can matter to an estimate shrinks as its error does."""
+        wanted = self.system.probes_per_root_draw(source == CLUSTERS) * math.sqrt(draws)
+        moves = round(min(wanted, MOST_NUMBERS / self.system.dim) / len(walkers.points))
+        generator = self.setup.shared_stream(f"trace of {source}")
+        return walkers.moves.trace(walkers.points, max(SHORTEST_TRACE, moves), generator)
+
+    def _weighed(self, points: Tensor) -> Weighted:
+        parts = points.split(self.proposals.batch)
+        return Weighted.join([self.proposals.weigh(p, self.system.log_prob(p)) for p in parts])
+
+    def _rows(self, trace: Tensor) -> Probes:
+        weighed = self._weighed(trace.flatten(0, 1))
+        walker = torch.arange(trace.shape[1], device=trace.device).repeat(len(trace))
+        ones = torch.ones_like(weighed.log_weight)
+        return Probes(*weighed, walker, ones / len(trace), -math.inf * ones, math.inf * ones)
+
+    def _strata(self, points: Tensor) -> Tensor:
+        """The first named state that holds each point, or the number of states if none does."""
+        inside = torch.cat([self.system.in_states(p) for p in points.split(self.proposals.batch)])
+        return pad(inside, (0, 1), value=True).int().argmax(1)
+
+    def _thinned(self, probes: Probes) -> Probes:
+        """In each state all the heaviest, then ever fewer, each of which stands for more."""
+        strata, rows, repeats = self._strata(probes.points), [], []
+        kept = min(MOST_KEPT, max(32, KEPT_NUMBERS // self.system.dim))
+        order = probes.log_weight.argsort(descending=True, stable=True)
+        for stratum in strata.unique():
+            own = order[strata[order] == stratum]
+            edges = np.unique(np.geomspace(1, len(own) + 1, kept).round().astype(int)) - 1
+            rows.append(own[torch.from_numpy((edges[:-1] + edges[1:]) // 2).to(own.device)])
+            repeats.append(torch.from_numpy(np.diff(edges)).to(own.device))
+        thinned = Probes(*(field[torch.cat(rows)] for field in probes))
+        return thinned._replace(portion=thinned.portion * torch.cat(repeats))
