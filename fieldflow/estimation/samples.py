@@ -375,7 +375,7 @@ class Samples(ABC):
                 )
         elif name not in self._light_tailed:
             pieces = ((chunk[SERIES + name], self.weights_of(chunk)) for chunk in self.chunks)
-            require_finite_variance(name, pieces)
+            require_finite_variance(name, moments.terms[rows], pieces)
 
     @cached_property
     def _light_tailed(self) -> Container[str]:

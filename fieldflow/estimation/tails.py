@@ -11,10 +11,18 @@ RATIO = 4.0  # of the probabilities beyond one quantile and the next
 FEWEST_BEYOND = 48
 MOST_SHAPE, LEAST_THROUGHOUT = 0.5, 0.35
 MOST_DRAWS = 2**21
+BLOCKS, MANY_BLOCKS = 1024, 40
 
 
-def require_finite_variance(name: str, pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-    """From pieces of an observable with their weights, of which the first few million suffice."""
+def require_finite_variance(
+    name: str, terms: np.ndarray, pieces: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> None:
+    """From an observable's bins, and its draws with their weights, of which a million or two do.
+
+    An infinite variance rests on a few stretches of the draws, however many there are.
+    """
+    if blocks_behind_variance(terms) >= MANY_BLOCKS:
+        return
     taken = np.empty((2, 0))
     for piece in pieces:
         taken = np.concatenate([taken, np.reshape(piece, (2, -1))], 1)
@@ -29,22 +37,28 @@ def require_finite_variance(name: str, pieces: Iterable[tuple[np.ndarray, np.nda
         )
 
 
+def blocks_behind_variance(terms: np.ndarray) -> float:
+    starts = np.unique(np.arange(BLOCKS) * terms.size // BLOCKS)
+    return effective_count(np.square(np.add.reduceat(terms.ravel(), starts)))
+
+
 def power_tail(values: np.ndarray, weights: np.ndarray) -> float | None:
     """The index a of a tail P(|x| > t) ~ t^-a, if it is 2 or less.
 
     Under such a tail, the gaps between the quantiles at 1/4, 1/16, ... grow by a steady factor,
     4^(1/a). A rare, distant mode makes only one gap large, and a light tail's growth dies away.
     """
-    levels = int(np.log(max(1, effective_count(weights) / FEWEST_BEYOND)) / np.log(RATIO))
-    if levels < 3:
+    deepest = int(np.log(max(1, effective_count(weights) / FEWEST_BEYOND)) / np.log(RATIO))
+    if deepest < 3:
         return None
-    beyond = RATIO ** -np.arange(max(1, levels - 3), levels + 1.0)
+    beyond = RATIO ** -np.arange(max(1, deepest - 4), deepest + 1.0)
     order = np.argsort(values)
     below = np.cumsum(weights[order]) / weights.sum()
     for side in (1 - beyond, beyond):
         gaps = np.abs(np.diff(values[order[np.searchsorted(below, side)]]))
-        if gaps.all():
-            shapes = np.diff(np.log(gaps)) / np.log(RATIO)
-            if shapes.min() > LEAST_THROUGHOUT and shapes.mean() > MOST_SHAPE:
-                return float(1 / shapes.mean())
+        shapes = np.diff(np.log(gaps)) / np.log(RATIO) if gaps.all() else np.zeros(1)
+        # A sampler may cut the tail short, and so spoil the last gap.
+        for run in (shapes[-2:], shapes[:2]):
+            if run.min() > LEAST_THROUGHOUT and run.mean() > MOST_SHAPE:
+                return float(1 / run.mean())
     return None

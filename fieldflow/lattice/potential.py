@@ -127,11 +127,9 @@ class MeanForce(Job):
         bias = coarse(grid) - coarse(grid[lowest]) - curves.mean(1)
         value, error = curves.mean(1), np.hypot(_error_of_mean(curves), bias)
 
-        # Gaps of one sign add up in the integral, where each alone would pass.
-        gaps = [halves[1] - halves[0], force[:, ::2] - force[:, 1::2]]
-        gaps += [(area := integral(grid, g)(grid)) - area[lowest] for g in gaps]
-        fine = [abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force) for gap in gaps]
-        stuck = np.flatnonzero(~np.all(fine, 0))
+        stuck = unsettled(
+            grid, [halves[1] - halves[0], force[:, ::2] - force[:, 1::2]], force, lowest
+        )
         for point in stuck:
             beyond = np.sign(point - lowest) * (np.arange(len(grid)) - point) >= 0
             value[beyond] = error[beyond] = np.nan
@@ -156,6 +154,18 @@ class MeanForce(Job):
         latent = self.preconditioner.inverse(domains)[0]
         latent = latent - (latent @ self.normal)[:, None] * self.normal
         return latent + normal_like(latent, self.generator)
+
+
+def unsettled(
+    grid: np.ndarray, gaps: list[np.ndarray], force: np.ndarray, origin: int
+) -> np.ndarray:
+    """The points at which one of these differences of forces, (m, replica), is not zero.
+
+    Gaps of one sign add up in the integral from `origin`, where each alone would pass.
+    """
+    gaps = gaps + [(area := integral(grid, gap)(grid)) - area[origin] for gap in gaps]
+    fine = [abs(gap.mean(1)) <= MAX_GAP * _error_of_mean(gap, force) for gap in gaps]
+    return np.flatnonzero(~np.all(fine, 0))
 
 
 def _error_of_mean(replicas: np.ndarray, scale: np.ndarray | float = 0.0) -> np.ndarray:

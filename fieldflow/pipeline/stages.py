@@ -82,13 +82,17 @@ class Stages:
         """Those whose local steps may lead to what an answer was withheld for lacking."""
         if not self.config.sample.chains_if_missed:
             return None
-        causes = {answer.cause for answer in self._results().estimates.values()}
+        causes = self._causes()
         flow_faults = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
         if "flow_mcmc" not in self.methods and causes & flow_faults:
             return "flow_mcmc"
         if "local_mcmc" not in self.methods and Cause.MISSED_PART in causes and self._has_clusters:
             return "local_mcmc"
         return None
+
+    def _causes(self) -> set[Cause]:
+        """Of the answers that are withheld."""
+        return {answer.cause for answer in self._results().estimates.values() if answer.cause}
 
     @property
     def _has_clusters(self) -> bool:
@@ -102,8 +106,8 @@ class Stages:
         if any(checkpoint_files(self.folder.path, "annealed")):
             return True
         plain = self.samples["neural_is"]
-        withheld = any(estimate.reason for estimate in self._results().estimates.values())
-        return withheld and plain.fault is not None and plain.draws >= FALLBACK_DRAWS
+        withheld = self._causes() - {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE}
+        return bool(withheld) and plain.fault is not None and plain.draws >= FALLBACK_DRAWS
 
     def _results(self) -> Results:
         record = self.flow.record if self.flow else None
