@@ -22,6 +22,7 @@ from .models.paper import Gaussian as Gaussian
 from .models.paper import GaussianMixture as GaussianMixture
 from .molecule.system import Molecule as Molecule
 from .molecule.trajectory import write_trajectory as write_trajectory
+from .pipeline.combining import combine as combine
 from .pipeline.loading import load_config as load_config
 from .pipeline.results import Results as Results
 from .pipeline.runner import resume as resume

@@ -1,7 +1,8 @@
 """How often one and two standard errors cover the truth, over many seeds.
 
-Each case has one trained flow, and every sampler runs on it for each seed. It takes over an hour
-on two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
+Each case has one trained flow. For each seed every sampler runs on it, and their estimates become
+a run's answer. The strip's flow lacks its domain walls, so only its answer is judged. It takes
+two hours on two cores, prints Markdown tables, and exits with 1 if a row leaves its bands.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import exact_cases
@@ -30,7 +32,14 @@ CASES = {
 CHAINS, WEIGHTED_DRAWS = 64, {"neural_is": 10_000, "annealed": 4096}
 GOAL = 0.01
 METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc", "annealed")
-PRECISE = "to a precision"
+PRECISE, ANSWER, STRIP = "to a precision", "answer", "strip"
+STRIP_CONFIG = Path(__file__).resolve().parent / "faults" / "strip_quick.yaml"
+STRIP_QUESTIONS = {
+    "mean": "magnetization_squared",
+    "ratio": "binder",
+    "log Z": "log_z",
+    "susceptibility": "susceptibility",
+}
 
 Finding = tuple[str, str, str, float]
 """The method, the case, the quantity, and its deviation in standard errors."""
@@ -42,8 +51,12 @@ def prepared(name: str, folder: Path) -> tuple[exact_cases.Case, ff.Flow]:
 
 
 def train(name: str, folder: Path) -> None:
-    flow = ff.train(getattr(exact_cases, name)().system, steps=CASES[name][0], device="cpu")
-    ff.save_flow(flow, folder / name)
+    if name == STRIP:
+        config = ff.load_config(STRIP_CONFIG)
+        system, steps = config.system, config.train.steps
+    else:
+        system, steps = getattr(exact_cases, name)().system, CASES[name][0]
+    ff.save_flow(ff.train(system, steps=steps, device="cpu"), folder / name)
 
 
 def run_to_a_precision(seed: int, folder: Path) -> ff.Samples:
@@ -58,27 +71,43 @@ def run_to_a_precision(seed: int, folder: Path) -> ff.Samples:
     ]
 
 
-def findings_of(method: str, name: str, seed: int, folder: Path) -> list[Finding]:
+def on_a_case(name: str, seed: int, folder: Path, methods: list[str]) -> Iterator[Finding]:
+    """The answer is that of the samplers among `methods`."""
     case, flow = prepared(name, folder)
-    if method == PRECISE:
-        samples = run_to_a_precision(seed, folder)
-    else:
-        chains = {"draws": CHAINS * CASES[name][1], "chains": CHAINS}
+    chains, samples = {"draws": CHAINS * CASES[name][1], "chains": CHAINS}, {}
+    for method in filter(METHODS.__contains__, methods):
         size = {"draws": WEIGHTED_DRAWS[method]} if method in WEIGHTED_DRAWS else chains
-        samples = getattr(ff, method)(case.system, flow, seed=seed, **size)
-    return [(method, name, *found) for found in case.deviations(samples).items()]
+        samples[method] = getattr(ff, method)(case.system, flow, seed=seed, **size)
+        yield from ((method, name, *found) for found in case.deviations(samples[method]).items())
+    if samples:
+        answers = ff.combine(samples, [quantity for quantity, _ in case.named().values()])
+        for label, (quantity, exact) in case.named().items():
+            yield ANSWER, name, label, exact_cases.deviation(answers[quantity], exact)
 
 
-def runs_of(seed: int) -> list[tuple[str, str, int]]:
-    """Runs to a precision have one case, and repeat it so that their rows are as long."""
-    repeats = range(seed * len(CASES), (seed + 1) * len(CASES))
-    usual = [(method, name, seed) for method in METHODS for name in CASES]
-    return usual + [(PRECISE, "free_field", repeat) for repeat in repeats]
+def to_a_precision(seed: int, folder: Path) -> Iterator[Finding]:
+    """It has one case, and repeats that so that its rows are as long."""
+    case, _ = prepared("free_field", folder)
+    for repeat in range(seed * len(CASES), (seed + 1) * len(CASES)):
+        deviations = case.deviations(run_to_a_precision(repeat, folder))
+        yield from ((PRECISE, "free_field", *found) for found in deviations.items())
+
+
+def on_the_strip(seed: int, folder: Path) -> Iterator[Finding]:
+    """A whole run, which asks for neural_is alone and has to add chains."""
+    changes = ["train=null", f"flow={folder / STRIP}", "sample.draws=20000", "device=cpu"]
+    with tempfile.TemporaryDirectory() as out:
+        results = ff.run(STRIP_CONFIG, out, [*changes, f"seed={seed}"], quiet=True)
+    for label, quantity in STRIP_QUESTIONS.items():
+        found = exact_cases.deviation(results.estimates[quantity], *results.reference[quantity])
+        yield ANSWER, STRIP, label, found
 
 
 def one_seed(seed: int, folder: Path, methods: list[str]) -> list[Finding]:
-    runs = (run for run in runs_of(seed) if run[0] in methods)
-    return [found for run in runs for found in findings_of(*run, folder)]
+    findings = [found for name in CASES for found in on_a_case(name, seed, folder, methods)]
+    for method, find in ((PRECISE, to_a_precision), (STRIP, on_the_strip)):
+        findings += find(seed, folder) if method in methods else ()
+    return findings
 
 
 def print_table(findings: list[Finding], by: int) -> bool:
@@ -103,7 +132,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument(
-        "--methods", nargs="+", choices=(every := [*METHODS, PRECISE]), default=every
+        "--methods", nargs="+", choices=(every := [*METHODS, PRECISE, STRIP]), default=every
     )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
@@ -112,7 +141,7 @@ def main() -> int:
         arguments.processes, torch.set_num_threads, (1,)
     )
     with pool, tempfile.TemporaryDirectory() as scratch:
-        pool.starmap(train, [(name, Path(scratch)) for name in CASES], chunksize=1)
+        pool.starmap(train, [(name, Path(scratch)) for name in (*CASES, STRIP)], chunksize=1)
         work = functools.partial(one_seed, folder=Path(scratch), methods=arguments.methods)
         for done, found in enumerate(pool.imap(work, range(arguments.seeds)), 1):
             findings += found

@@ -44,7 +44,19 @@ class Case(NamedTuple):
     def deviations(self, samples: ff.Samples) -> dict[str, float]:
         """In standard errors, and NaN for an estimate that is withheld."""
         found = {name: (ask(samples), exact) for name, (ask, exact) in self.questions().items()}
-        return {name: math.nan if e.reason else e.deviation(x) for name, (e, x) in found.items()}
+        return {name: deviation(*pair) for name, pair in found.items()}
+
+    def named(self) -> dict[str, tuple[str, float]]:
+        """The questions that a run can be asked, with their names there."""
+        return {
+            "mean": next(iter(self.means.items())),
+            "log Z": ("log_z", self.log_z),
+            "delta F": (f"delta_f.{self.system.state_names[1]}", self.delta_f),
+        }
+
+
+def deviation(estimate: ff.Estimate, *known: float) -> float:
+    return math.nan if estimate.reason else estimate.deviation(*known)
 
 
 def tilted_chain(*changes: str) -> Case:

@@ -58,6 +58,11 @@ def pooled_result(
     return {POOLED: MethodResult.of(pool(draws, chains), quantities)}
 
 
+def checked_methods(methods: Mapping[str, MethodResult]) -> dict[str, MethodResult]:
+    checked = cross_checked({method: result.estimates for method, result in methods.items()})
+    return {method: replace(methods[method], estimates=own) for method, own in checked.items()}
+
+
 @dataclass(frozen=True)
 class Results:
     folder: Path
@@ -194,9 +199,7 @@ class Results:
         methods: Mapping[str, MethodResult],
     ) -> "Results":
         description, errors = config.system.describe(), config.sample.errors
-        checked = cross_checked({method: result.estimates for method, result in methods.items()})
-        methods = {name: replace(methods[name], estimates=own) for name, own in checked.items()}
-        results = cls(folder, flow, methods, config.reference, description, errors)
+        results = cls(folder, flow, checked_methods(methods), config.reference, description, errors)
         added = [method for method in ADDED if method not in config.sample.methods]
         notes = [ADDED[method] for method in added if method in methods] + [
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
