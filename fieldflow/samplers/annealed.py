@@ -37,7 +37,7 @@ from fieldflow.samplers.sampler import Sampler, setup_for
 PILOT_PARTICLES = 128
 FIRST_TUNING_STEPS = 12
 MOST_PILOT_STAGES = 100
-PILOT_STAGES_PER_SPLIT = 12
+SHORT_PATH, PILOT_STAGES_PER_SPLIT = 6, 12
 LEAPFROG_STEPS = 4
 PASSES_PER_DRAW = 100  # a guess, for the decision to compile
 
@@ -142,7 +142,7 @@ class Annealed(Sampler[WeightedDraws]):
         if self.fractions[-1] == 1:
             # The variance that the stages add falls as they are split, and a long path needs it.
             stages = len(self.fractions) - 1
-            splits = math.ceil(stages / PILOT_STAGES_PER_SPLIT)
+            splits = max(1 + (stages > SHORT_PATH), math.ceil(stages / PILOT_STAGES_PER_SPLIT))
             finer = np.arange(stages * splits + 1) / splits
             self.fractions, self.step_sizes = (
                 np.interp(finer, np.arange(stages + 1), values).tolist()
