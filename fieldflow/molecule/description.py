@@ -7,16 +7,16 @@ from fieldflow.molecule.geometry import atom_indices, dihedral, signed_volume
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model, label
+from fieldflow.molecule.solvent_names import describe_solvent
 
 
 def describe(model: Model, mechanics: Mechanics) -> dict[str, str]:
     residues = " ".join(residue.name for residue in model.topology.residues())
     forces = model.system.getForces()
-    solvated = any("GB" in (name := type(f).__name__) or "Kirkwood" in name for f in forces)
     bridged = ", ".join(mechanics.energy.bridged)
     rows = {
         "system": f"a molecule of {len(model.positions)} atoms: {residues}",
-        "solvent": "implicit" if solvated else "vacuum",
+        "solvent": describe_solvent(model.system),
         **model.notes,
         "energy": f"{mechanics.given_energy:.4f} kJ/mol as given; checked against OpenMM"
         + (f", which itself evaluates {bridged}, more slowly" if bridged else ""),
@@ -24,6 +24,8 @@ def describe(model: Model, mechanics: Mechanics) -> dict[str, str]:
         "isomers": _isomers(model, mechanics),
         "torsions": ", ".join(mechanics.torsions) or "none",
     }
+    if constraints := model.system.getNumConstraints():
+        rows["constraints"] = f"{constraints} ignored; those bonds vibrate by their bond terms"
     for force in forces:
         if isinstance(force, openmm.NonbondedForce):
             atoms = range(force.getNumParticles())
