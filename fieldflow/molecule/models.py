@@ -4,6 +4,7 @@ import itertools
 import random
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,11 @@ from openmm import app
 from openmm.app.internal import customgbforces
 
 from fieldflow.core.errors import InputError
+from fieldflow.molecule.misread.amber import amber_problems
+from fieldflow.molecule.misread.charmm import CharmmParameters, charmm_problems
+from fieldflow.molecule.misread.force_fields import force_field_problems
+from fieldflow.molecule.misread.gromacs import gromacs_problems
+from fieldflow.molecule.misread.gromacs_reader import GromacsReader
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import (
     WATERS,
@@ -45,8 +51,10 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     structure = read_structure(path)
     if structure.topology is None:
         raise InputError(f"structure: {path} lists no bonds. Use PDB or mmCIF, or give a topology")
-    with reading(", ".join(files), "force_field"):
-        return _parametrise(structure, structure.topology, app.ForceField(*files))
+    with reading(names := ", ".join(files), "force_field"):
+        model = _parametrise(structure, structure.topology, app.ForceField(*files))
+        misread = tuple(force_field_problems(files, model))
+    return replace(model, source=f"the force field {names}", misread=misread)
 
 
 def _parametrise(
@@ -95,24 +103,30 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
         )
     option, force = SOLVENTS.get(solvent or "", (None, None))
     topology = None
+    misread: list[str] = []
     with reading(file, "topology"):
         if suffix == ".xml":
             system = openmm.XmlSerializer.deserialize(file.read_text(encoding="utf-8-sig"))
             refuse(system_problems(system))
         elif suffix == ".top":
-            top = app.GromacsTopFile(str(file))
+            top = GromacsReader(file)
             topology, system = top.topology, top.createSystem(**FLEXIBLE)
+            misread = gromacs_problems(top, system, FLEXIBLE)
+            if problems := system_problems(system) + topology_problems(topology):
+                refuse(misread + problems)  # the section at fault says more than its effect
         elif suffix == ".psf":
             psf = app.CharmmPsfFile(str(file))
             with reading(", ".join(parameters), "parameters"):
-                charmm = app.CharmmParameterSet(*parameters)
+                charmm = CharmmParameters(parameters)
             system = psf.createSystem(charmm, implicitSolvent=option, **FLEXIBLE)
             topology, force = psf.topology, None
+            misread = charmm_problems(file, psf, charmm)
         else:
             prmtop = app.AmberPrmtopFile(str(file))
             refuse(topology_problems(prmtop.topology))
             system = prmtop.createSystem(implicitSolvent=option, **FLEXIBLE)
             topology, force = prmtop.topology, None
+            misread = amber_problems(file, prmtop)
     structure = read_structure(path)
     if topology is None:
         if structure.topology is None:
@@ -121,9 +135,7 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
             )
         topology = structure.topology
     positions, notes = _in_topology_order(structure, topology)
-    if suffix == ".psf" and option:
-        notes["solvent"] = f"{solvent} with no surface term, as OpenMM's CHARMM reader makes it"
-    model = Model(system, topology, positions, structure.notes | notes)
+    model = Model(system, topology, positions, structure.notes | notes, str(file), tuple(misread))
     # Solvent radii and viewers need the bonds that only the System may know.
     atoms = list(topology.atoms())
     for first, second in sorted(bond_graph(model).edges - topology_graph(topology).edges):

@@ -23,6 +23,10 @@ class Model:
     topology: app.Topology
     positions: np.ndarray
     notes: dict[str, str] = field(default_factory=dict)
+    source: str = "the System"
+    """The files that it came from, for messages."""
+    misread: tuple[str, ...] = ()
+    """What those files ask for that the System does not do."""
 
 
 def label(atom: app.Atom) -> str:

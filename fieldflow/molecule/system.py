@@ -34,9 +34,10 @@ from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.misread.systems import misreadings
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.parameters import plain
-from fieldflow.molecule.scope import Model
+from fieldflow.molecule.scope import Model, refuse
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
 KJ_PER_KCAL = 4.184
@@ -126,7 +127,7 @@ class Molecule(Options, System):
     @model_validator(mode="after")
     def _load(self) -> Self:
         reuse_freed_memory()
-        _ = self.mechanics
+        _ = self.mechanics, self._misreadings
         return self
 
     @cached_property
@@ -151,6 +152,14 @@ class Molecule(Options, System):
     def mechanics(self) -> Mechanics:
         selections = {name: variable.selections for name, variable in self.variables.items()}
         return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
+
+    @cached_property
+    def _misreadings(self) -> list[str]:
+        return misreadings(self.model)
+
+    def prepare(self) -> None:
+        """Misread input is refused here and not on loading, so that stored runs still open."""
+        refuse(self._misreadings)
 
     @cached_property
     def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
@@ -186,11 +195,13 @@ class Molecule(Options, System):
 
         Compiling takes some seconds for each new batch size, and is then several times faster.
         """
+        self.prepare()
         energy = compiled(self._like(positions).energy.forward, compile)
         parts = self._in_parts(positions, fused=compile)
         return torch.cat([energy(part.permute(1, 2, 0).contiguous()) for part in parts])
 
     def log_prob(self, points: Tensor) -> Tensor:
+        self.prepare()
         if torch.compiler.is_compiling():
             return self._like(points)(points)  # a loop over parts would be unrolled
         return torch.cat([self._like(points)(part) for part in self._in_parts(points)])
