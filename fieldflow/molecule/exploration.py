@@ -12,6 +12,7 @@ from fieldflow.kernels.hmc import HMC
 from fieldflow.kernels.kernel import State, metropolis, normal_like, uniform_like
 from fieldflow.kernels.tuning import warm_up
 from fieldflow.molecule.coordinates import Coordinates
+from fieldflow.molecule.seeds import Seeds, turns
 
 HOTTEST, COOLEST = 6.0, 2.0  # in units of the temperature
 JUMPS_PER_TORSION = 15
@@ -26,16 +27,21 @@ def explore(
     coordinates: Coordinates,
     preconditioner: Bijection,
     points: Tensor,
+    seeds: Seeds | None,
     generator: torch.Generator,
 ) -> Tensor:
     """Spread copies of one conformation over the basins, weighted as at a raised temperature.
 
-    Bonds that turn jump to random angles, one at a time. Rings and amines cannot jump, and are
-    heated instead. Half of the points are shared among the named states and pulled into them.
+    Bonds that turn jump to random angles, one at a time. Rings and amines cannot jump: they start
+    from the seeds in turn, or else are heated. Half of the points are shared among the named states
+    and pulled into them.
     """
     states = in_states(points).shape[1]
     index = torch.arange(len(points), device=points.device)
-    wanted = (index % (2 * max(states, 1)))[:, None] == torch.arange(states, device=points.device)
+    period = 2 * max(states, 1)
+    wanted = (index % period)[:, None] == torch.arange(states, device=points.device)
+    if seeds:
+        points = points + seeds.offsets.to(points)[turns(index, len(seeds.offsets), period)]
 
     def pull(points: Tensor) -> Tensor:
         return STATE_PULL * (in_states(points.detach()) & wanted).any(1)
@@ -59,8 +65,13 @@ def explore(
     stiff = torch.arange(points.shape[1], device=points.device) >= coordinates.soft
     shaken = latent + stiff * normal_like(latent, generator)
     latent = torch.where(target(preconditioner(shaken)[0]).isfinite()[:, None], shaken, latent)
-    if len(coordinates.turning) < coordinates.soft:
+    heated = torch.full_like(index, len(coordinates.turning) < coordinates.soft, dtype=torch.bool)
+    if seeds:  # heat would scramble the forms, so it is kept for what they may have left out
+        heated = (wanted & ~in_states(points).any(0)).any(1) | (not seeds.complete)
+        heated &= index // len(seeds.offsets) % 2 == 1
+    if heated.any():
         hot = tempered(target, HOTTEST)
         kernel = HMC(pullback(lambda x: hot(x) + pull(x), preconditioner), leapfrog_steps=16)
-        latent = warm_up(kernel, kernel.start(latent), RING_STEPS, generator)[1].position
+        state = warm_up(kernel, kernel.start(latent), RING_STEPS, generator)[1]
+        latent = torch.where(heated[:, None], state.position, latent)
     return preconditioner(latent)[0]

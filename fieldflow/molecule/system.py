@@ -37,6 +37,8 @@ from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model
+from fieldflow.molecule.seeds import Seeds, ring_seeds
+from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
 KJ_PER_KCAL = 4.184
@@ -153,6 +155,14 @@ class Molecule(Options, System):
         return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
 
     @cached_property
+    def _mirror_labels(self) -> list[int] | None:
+        return mirror_labels(self.mechanics)
+
+    @cached_property
+    def _seeds(self) -> Seeds | None:
+        return ring_seeds(self.model.system, self.mechanics, self._mirror_labels)
+
+    @cached_property
     def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
         return {}
 
@@ -213,7 +223,13 @@ class Molecule(Options, System):
         coordinates = self.mechanics.coordinates
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
         preconditioner = self.preconditioner().to(points)
-        return explore(target, self.in_states, coordinates, preconditioner, points, generator)
+        return explore(
+            target, self.in_states, coordinates, preconditioner, points, self._seeds, generator
+        )
+
+    def images(self, points: Tensor) -> dict[str, Tensor]:
+        labels = self._mirror_labels
+        return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
 
     def build_flow(self, points: Tensor) -> Flow:
         """Soft torsions one after another, then the whitened stiff coordinates given them."""
@@ -287,6 +303,10 @@ class Molecule(Options, System):
             **{f"population.{state}": mean_of(f"population.{state}") for state in self.states},
             "energy": mean_of("energy"),
         }
+
+    @property
+    def angles(self) -> dict[str, tuple[float, float]]:
+        return dict.fromkeys(self.mechanics.variables.periodic, (-180.0, 180.0))
 
     @property
     def surfaces(self) -> tuple[tuple[str, ...], ...]:

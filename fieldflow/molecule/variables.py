@@ -74,6 +74,7 @@ class Variables(nn.Module):
     def __init__(self, atoms: Mapping[str, Atoms], states: States) -> None:
         super().__init__()
         self.names = sorted(atoms, key=lambda name: len(atoms[name]))
+        self.periodic = [name for name in self.names if len(atoms[name]) == 4]
         self.distances, self.angles, self.dihedrals = (
             constant(atom_indices((atoms[n] for n in self.names if len(atoms[n]) == size), size))
             for size in (2, 3, 4)
