@@ -24,6 +24,7 @@ from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.funnel import FunnelMap
 from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
 from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
+from fieldflow.flows.ring_forms import RingForms
 from fieldflow.flows.torsions import Torsions
 from fieldflow.flows.vibrations import Vibrations
 from fieldflow.flows.zero_mode import ZeroMode
@@ -44,6 +45,7 @@ PARTS: dict[str, Any] = {
     "mixture": Mixture,
     "profile": Profile,
     "rescale": Rescale,
+    "ring_forms": RingForms,
     "spread": Spread,
     "standard_normal": StandardNormal,
     "torsions": Torsions,

@@ -62,6 +62,7 @@ class Mechanics(nn.Module):
         self.stereocentres = stereocentres(graph, self.stereo.centres)
         self._require_same_stereochemistry(model, given)
         self.coordinates = Coordinates(graph, tree, relaxed, rigid)
+        self.hessian = self._hessian()
         self.scales = self._scales()
 
     def forward(self, points: Tensor) -> Tensor:
@@ -69,6 +70,14 @@ class Mechanics(nn.Module):
         positions = self.coordinates(points)
         log_prob = self.coordinates.log_jacobian(points) - self.energy(positions) / self.kt
         return torch.where(self.stereo(positions) & log_prob.isfinite(), log_prob, -math.inf)
+
+    def gradients(self, points: Tensor) -> Tensor:
+        """Of the energy, with respect to the coordinates."""
+        parts = (
+            value_and_gradient(lambda x: self.energy(self.coordinates(x)), part)[1]
+            for part in points.split(32)
+        )
+        return torch.cat(list(parts))
 
     def _counted_energy(self, positions: Tensor) -> Tensor:
         self.evaluations += positions.shape[-1]
@@ -117,25 +126,24 @@ class Mechanics(nn.Module):
                     "when the structure relaxes. Give a structure with a sound geometry there"
                 )
 
+    def _hessian(self) -> Tensor:
+        """At the reference, in kT."""
+        reference = self.coordinates.reference
+        steps = 1e-4 * torch.eye(len(reference), dtype=torch.float64)
+        self.evaluations += 2 * len(steps)
+        change = self.gradients(reference + steps) - self.gradients(reference - steps)
+        return change / (2e-4 * self.kt)
+
     def _scales(self) -> Tensor:
         """The inverse square root of the Hessian, with no terms between soft and stiff."""
-        reference, soft = self.coordinates.reference, self.coordinates.soft
-        steps = 1e-4 * torch.eye(len(reference), dtype=torch.float64)
+        soft = self.coordinates.soft
+        widths = self.hessian.diag()[:soft].clamp(min=WIDEST_SOFT_STEP**-2).rsqrt()
+        return torch.block_diag(widths.diag(), stiff_scales(self.hessian[soft:, soft:]))
 
-        def gradients(points: Tensor) -> Tensor:
-            _, found = value_and_gradient(
-                lambda x: self._counted_energy(self.coordinates(x)), points
-            )
-            return found
 
-        rows = [
-            gradients(reference + step) - gradients(reference - step) for step in steps.split(32)
-        ]
-        hessian = torch.cat(rows) / (2e-4 * self.kt)
-        curvature, axes = torch.linalg.eigh(hessian[soft:, soft:])
-        stiff = axes * curvature.clamp(min=SMALLEST_CURVATURE).rsqrt() @ axes.T
-        widths = hessian.diag()[:soft].clamp(min=WIDEST_SOFT_STEP**-2).rsqrt()
-        return torch.block_diag(widths.diag(), stiff)
+def stiff_scales(hessian: Tensor) -> Tensor:
+    curvature, axes = torch.linalg.eigh(hessian)
+    return axes * curvature.clamp(min=SMALLEST_CURVATURE).rsqrt() @ axes.T
 
 
 def _probes(tree: Tree, given: Tensor, bonds: list[tuple[int, int]]) -> Tensor:

@@ -20,16 +20,17 @@ from fieldflow.molecule.energy import WITHOUT_ENERGY
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import plain
-from fieldflow.molecule.stereo import is_pyramid
+from fieldflow.molecule.stereo import is_pyramid, open_bonds, torsion_about
 
 FLAT = math.radians(10)  # no torsion of a flat ring is larger
 SAME_FORM = math.radians(20)  # no torsion differs by more within one form
 HIGHEST = 20.0  # in kT above the best form
+LARGEST_SUBSTITUENT = 20  # in atoms: to turn a larger one is to refold the molecule
 SMALLEST_FLIP = 0.04  # nm
 DRIVING_STIFFNESS = 1000.0  # kJ / mol / rad^2
 DRIVING_STEPS, RELAXING_STEPS, RELAXED = 60, 400, 0.2  # the last is a force, in kJ / mol / nm
 # The search ends after this many trials, and sooner where the pairs of atoms make them slow.
-MOST_TRIALS, TRIALS_TIMES_PAIRS = 200, 200_000
+MOST_TRIALS, TRIALS_TIMES_PAIRS = 600, 200_000
 SOLVENTS = (openmm.GBSAOBCForce, openmm.CustomGBForce)
 
 Goal = dict[tuple[int, ...], float]
@@ -49,10 +50,20 @@ class Site:
     rings: list[list[int]]
     amines: list[tuple[int, ...]]
     """Each as three neighbours and the nitrogen, a dihedral that changes sign as it inverts."""
+    substituents: list[tuple[int, ...]]
+    """The torsions that turn small groups on the rings."""
 
     @property
     def dihedrals(self) -> list[tuple[int, ...]]:
         return [four for ring in self.rings for four in _around(ring)] + self.amines
+
+    @property
+    def folds(self) -> bool:
+        return any(len(ring) > 5 for ring in self.rings)
+
+    def is_new(self, form: Form, known: list[Form]) -> bool:
+        angles = measure(torch.cat([f.positions for f in (form, *known)], 2), self.dihedrals)
+        return not are_alike(angles[:, :1], angles[:, 1:]).any()
 
     def mirrors(self, positions: Tensor) -> Iterator[Goal]:
         """All the rings at once, each alone, and each amine."""
@@ -61,6 +72,12 @@ class Site:
             groups.insert(0, [four for group in groups for four in group])
         for group in groups + [[amine] for amine in self.amines]:
             yield dict(zip(group, (-measure(positions, group)[:, 0]).tolist(), strict=True))
+
+    def rotamers(self, positions: Tensor) -> Iterator[Goal]:
+        """A substituent often lies another way in another form."""
+        for four in self.substituents:
+            for turn in (1, -1):
+                yield {four: measure(positions, [four]).item() + turn * 2 * math.pi / 3}
 
     def flips(self, positions: Tensor) -> Iterator[Goal]:
         """Each corner of each ring, taken through the plane of the four atoms beside it."""
@@ -94,6 +111,7 @@ def flexible_sites(graph: nx.Graph, positions: Tensor) -> list[Site]:
         Site(
             [ring for ring in rings if ring[0] in atoms],
             [(*sorted(graph[atom]), atom) for atom in amines if atom in atoms],
+            list(_substituents(graph, atoms)),
         )
         for atoms in sorted(nx.connected_components(joined), key=min)
     ]
@@ -121,14 +139,16 @@ class FormSearch:
         )
         self.drive.addPerTorsionParameter("stiffness")
         self.drive.addPerTorsionParameter("goal")
-        for four in self.dihedrals:
+        self.driven = self.dihedrals + [four for site in sites for four in site.substituents]
+        for four in self.driven:
             self.drive.addTorsion(*four, [0.0, 0.0])
         self.system = _without_solvent(system)
         self.system.addForce(self.drive)
         platform = openmm.Platform.getPlatformByName("Reference")
         self.context = openmm.Context(self.system, openmm.VerletIntegrator(0.001), platform)
         pairs = len(positions) ** 2 // 2
-        self.trials = min(MOST_TRIALS, TRIALS_TIMES_PAIRS // pairs) // len(sites)
+        self.trials = 0
+        self.trials_per_site = min(MOST_TRIALS, TRIALS_TIMES_PAIRS // pairs) // len(sites)
         self.start = self._relaxed(positions, {}) or Form(positions, self._energy(positions))
 
     def forms(self, site: Site) -> tuple[list[Form], bool]:
@@ -136,28 +156,36 @@ class FormSearch:
 
         The lowest forms are tried first, and every mirror of them before any corner.
         """
-        found, trials = [self.start], 0
-        seen = measure(self.start.positions, site.dihedrals)
-        waiting = [(self.start, site.mirrors), (self.start, site.flips)]
-        while waiting and (not trials or trials < self.trials):
+        limit = self.trials + self.trials_per_site
+        found = [self._best_rotamer(site, self.start)]
+        waiting = [(found[0], site.mirrors), (found[0], site.flips)]
+        while waiting:
             waiting.sort(key=lambda entry: (entry[1] == site.flips, entry[0].energy))
             origin, goals = waiting.pop(0)
             for goal in goals(origin.positions):
-                trials += 1
                 form = self._relaxed(origin.positions, goal)
-                if form is None or form.energy > min(f.energy for f in found) + HIGHEST:
-                    continue
-                if not are_alike(angles := measure(form.positions, site.dihedrals), seen).any():
-                    found.append(form)
-                    seen = torch.cat([seen, angles], 1)
-                    waiting += [(form, site.mirrors), (form, site.flips)]
+                if form and site.is_new(form, found):
+                    form = self._best_rotamer(site, form)
+                    if form.energy <= min(other.energy for other in found) + HIGHEST:
+                        found.append(form)
+                        waiting += [(form, site.mirrors), (form, site.flips)]
+            if self.trials >= limit:
+                break
         found.sort(key=lambda form: form.energy)
         return [form for form in found if form.energy <= found[0].energy + HIGHEST], not waiting
 
+    def _best_rotamer(self, site: Site, form: Form) -> Form:
+        for goal in site.rotamers(form.positions):
+            turned = self._relaxed(form.positions, goal)
+            if turned and turned.energy < form.energy and not site.is_new(turned, [form]):
+                form = turned
+        return form
+
     def _relaxed(self, positions: Tensor, goal: Goal) -> Form | None:
         """None if the way there changes the stereochemistry."""
+        self.trials += 1
         for driven, steps in [(goal, DRIVING_STEPS), ({}, RELAXING_STEPS)]:
-            for index, four in enumerate(self.dihedrals):
+            for index, four in enumerate(self.driven):
                 values = [DRIVING_STIFFNESS, driven[four]] if four in driven else [0.0, 0.0]
                 self.drive.setTorsionParameters(index, *four, values)
             self.drive.updateParametersInContext(self.context)
@@ -205,6 +233,16 @@ def _smallest_rings(graph: nx.Graph) -> list[list[int]]:
         ring = nx.shortest_path(nx.restricted_view(cyclic, [], [bond]), *bond)
         rings.setdefault(frozenset(ring), ring)
     return list(rings.values())
+
+
+def _substituents(graph: nx.Graph, atoms: set[int]) -> Iterator[tuple[int, ...]]:
+    """Groups that end at once, such as a methyl, find their own way."""
+    for bond in open_bonds(graph):
+        for inner, outer in (bond, bond[::-1]):
+            if inner in atoms:
+                group = nx.node_connected_component(nx.restricted_view(graph, [inner], []), outer)
+                if graph.degree[outer] < len(group) <= LARGEST_SUBSTITUENT:
+                    yield torsion_about(graph, inner, outer)
 
 
 def _around(ring: list[int]) -> list[tuple[int, ...]]:

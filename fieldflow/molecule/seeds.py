@@ -1,18 +1,48 @@
 """The conformations from which a molecule's walkers start: its rings' forms, in combination."""
 
 import math
+from itertools import combinations
 from typing import NamedTuple
 
+import networkx as nx
 import openmm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fieldflow.molecule.coordinates import wrap
+from fieldflow.core.indexing import take
+from fieldflow.molecule.coordinates import Coordinates, wrap
 from fieldflow.molecule.mechanics import Mechanics
-from fieldflow.molecule.rings import HIGHEST, FormSearch, are_alike, flexible_sites, measure
+from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.rings import HIGHEST, FormSearch, Site, are_alike, flexible_sites, measure
 from fieldflow.molecule.symmetry import mirrored
 
-MOST_COMBINATIONS = 256
+MOST_COMBINATIONS, MOST_FOLDS = 256, 16
+TELLS_APART = math.radians(30)
+REACH = 2  # in bonds from a ring system: the atoms that feel its form
+
+
+class Folds(NamedTuple):
+    """The forms of a site with a ring of six atoms or more. Smaller rings pucker smoothly."""
+
+    offsets: Tensor
+    """From the reference point, (forms, dim)."""
+    columns: list[int]
+    """The coordinates in and about the site. No two sites share one."""
+    telling: list[int]
+    """Those of them that tell the forms apart."""
+
+
+class NearestForm(nn.Module):
+    """Points -> whether each form of a site is the nearest one, (batch, forms)."""
+
+    def __init__(self, folds: Folds, reference: Tensor) -> None:
+        super().__init__()
+        self.columns = constant(torch.tensor(folds.telling))
+        self.centres = constant((reference + folds.offsets)[:, folds.telling])
+
+    def forward(self, points: Tensor) -> Tensor:
+        nearness = (take(points.T, self.columns).T[:, None] - self.centres).cos().sum(2)
+        return nearness == nearness.amax(1, keepdim=True)
 
 
 class Seeds(NamedTuple):
@@ -20,6 +50,7 @@ class Seeds(NamedTuple):
     """From the reference point, (seeds, dim), in an order in which the forms take turns."""
     complete: bool
     """Whether the search for forms ran its course."""
+    folds: list[Folds]
 
 
 def ring_seeds(
@@ -39,9 +70,15 @@ def ring_seeds(
     start = coordinates.inverse(search.start.positions)
     chosen = _combinations([[form.energy - found[0].energy for form in found] for found in forms])
     points = start.repeat(len(chosen), 1)
-    for found, choice in zip(forms, chosen.T, strict=True):
+    folds = []
+    for site, found, choice, columns in zip(
+        sites, forms, chosen.T, _columns(mechanics, sites), strict=True
+    ):
         own = coordinates.inverse(torch.cat([form.positions for form in found], 2))
         points += wrap(own - start)[choice]
+        if len(found) > 1 and site.folds:
+            offsets = wrap(own - coordinates.reference)[:MOST_FOLDS]
+            folds.append(Folds(offsets, columns, _telling_torsions(coordinates, offsets, columns)))
     points = coordinates.reference + wrap(points - coordinates.reference)
 
     if mirror_labels:
@@ -50,12 +87,43 @@ def ring_seeds(
         angles = measure(coordinates(points), search.dihedrals)
         is_new = [not are_alike(a[:, None], angles[:, ::2]).any() for a in angles.T[1::2]]
         points = points[torch.tensor([(True, new) for new in is_new]).flatten()]
-    return Seeds(points[mechanics(points).isfinite()] - coordinates.reference, all(complete))
+    offsets = points[mechanics(points).isfinite()] - coordinates.reference
+    return Seeds(offsets, all(complete), folds)
 
 
 def turns(rows: Tensor, seeds: int, period: int) -> Tensor:
     """The seed of each row. They take turns, out of step with others' turns of that period."""
     return (rows + rows // math.lcm(seeds, period)) % seeds
+
+
+def _columns(mechanics: Mechanics, sites: list[Site]) -> list[list[int]]:
+    """The coordinates of the atoms near a folding site's ring system, by their nearest site."""
+    graph, columns = mechanics.graph, [list[int]() for _ in sites]
+    systems = list(nx.connected_components(nx.restricted_view(graph, [], list(nx.bridges(graph)))))
+    claims: dict[int, list[tuple[int, int]]] = {atom: [] for atom in graph}
+    for index, site in enumerate(sites):
+        if site.folds:
+            atoms = {atom for ring in site.rings for atom in ring}
+            system = next(system for system in systems if atoms <= system)
+            distances = nx.multi_source_dijkstra_path_length(graph, atoms)
+            for atom in nx.multi_source_dijkstra_path_length(graph, system, cutoff=REACH):
+                claims[atom].append((distances[atom], index))
+    for (_, atom), column in mechanics.coordinates.column.items():
+        if claims[atom]:
+            columns[min(claims[atom])[1]].append(column)
+    return columns
+
+
+def _telling_torsions(coordinates: Coordinates, offsets: Tensor, columns: list[int]) -> list[int]:
+    """The site's soft torsions, and as many stiff ones as it takes to tell its forms apart."""
+    torsions = [c for c in columns if c < coordinates.first_angle and c not in coordinates.turning]
+    telling = [column for column in torsions if column < coordinates.soft]
+    for first, second in combinations(offsets, 2):
+        gaps = wrap(first - second).abs()
+        widest = torsions[int(gaps[torsions].argmax())]
+        if not (gaps[telling] > min(TELLS_APART, gaps[widest].item() / 2)).any():
+            telling.append(widest)
+    return telling
 
 
 def _combinations(energies: list[list[float]]) -> Tensor:

@@ -27,17 +27,15 @@ from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
-from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.exploration import explore
+from fieldflow.molecule.first_flow import first_flow
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model
-from fieldflow.molecule.seeds import Seeds, ring_seeds
+from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds
 from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
@@ -162,6 +160,10 @@ class Molecule(Options, System):
     def _seeds(self) -> Seeds | None:
         return ring_seeds(self.model.system, self.mechanics, self._mirror_labels)
 
+    @property
+    def _folds(self) -> list[Folds]:
+        return self._seeds.folds if self._seeds else []
+
     @cached_property
     def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
         return {}
@@ -232,21 +234,7 @@ class Molecule(Options, System):
         return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
 
     def build_flow(self, points: Tensor) -> Flow:
-        """Soft torsions one after another, then the whitened stiff coordinates given them."""
-        coordinates, points = self.mechanics.coordinates, points.double().cpu()
-        soft = coordinates.soft
-        centre, scales = coordinates.reference.clone(), self.mechanics.scales.clone()
-        centre[:soft], scales[:soft, :soft] = 0.0, torch.eye(soft)
-        whitening = Whitening.of(centre, scales)
-        width = min(256, 32 * math.ceil(self.dim / 24))
-        layers = [
-            Vibrations(self.dim, soft, width, couplings=4).match(whitening.inverse(points)[0]),
-            whitening,
-        ]
-        if soft:
-            torsions = Torsions(coordinates.chained, coordinates.rotors, hidden=width // 2)
-            layers.insert(0, torsions.match(points[:, :soft]))
-        return Flow(TwoSidedNormal(self.dim, tilted=False), layers)
+        return first_flow(self.mechanics, self._folds, points.double().cpu())
 
     @property
     def training_style(self) -> TrainingStyle:
@@ -274,6 +262,10 @@ class Molecule(Options, System):
         turns = points[:, : self.mechanics.coordinates.chained, None] / (2 * math.pi)
         sector = (SECTORS * turns).floor() % SECTORS
         return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
+
+    def forms_like(self, points: Tensor) -> list[nn.Module]:
+        reference, folds = self.mechanics.coordinates.reference, self._folds
+        return [NearestForm(site, reference).to(points.device, points.dtype) for site in folds]
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         return self.observe_with_states(points, log_prob)[0]

@@ -82,6 +82,7 @@ class Fitting(Job):
     def restored(self) -> None:
         system = self.system
         system.align_with(self.flow)
+        self.optimizer.attach(self.flow)
         if not system.log_prob(self.points[:1]).isfinite():  # the coordinates' ranges have moved
             self.points, self.held_out = (
                 system.points(system.configurations(part)) for part in (self.points, self.held_out)

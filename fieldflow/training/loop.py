@@ -156,6 +156,8 @@ class Training(Job):
 
     def restored(self) -> None:
         self.system.align_with(self.trainer.flow)
+        self.trainer.optimizer.attach(self.trainer.flow)
+        self.trainer.rare_states.restored()
 
     def step(self) -> None:
         now = self.trainer.steps, self.seconds

@@ -27,6 +27,14 @@ class GuardedAdam:
     saved = ("mean", "variance", "usual_norm", "taken", "skipped")
 
     def __init__(self, model: nn.Module) -> None:
+        self.attach(model)
+        self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self.usual_norm = self.weights.new_zeros(())
+        self.taken = self.weights.new_zeros((), dtype=torch.int64)
+        self.skipped = torch.zeros_like(self.taken)
+
+    def attach(self, model: nn.Module) -> None:
+        """Take charge of the weights, also after a checkpoint has replaced the model's layers."""
         self.parameters = [weight for weight in model.parameters() if weight.requires_grad]
         self.weights = flat(self.parameters).detach() if self.parameters else torch.zeros(0)
         factors = {
@@ -39,10 +47,6 @@ class GuardedAdam:
         each = torch.tensor([factors.get(weight, 1.0) for weight in self.parameters])
         self.rate_factors = each.repeat_interleave(sizes).to(self.weights)
         vector_to_parameters(self.weights, self.parameters)  # they become views of the vector
-        self.mean, self.variance = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
-        self.usual_norm = self.weights.new_zeros(())
-        self.taken = self.weights.new_zeros((), dtype=torch.int64)
-        self.skipped = torch.zeros_like(self.taken)
 
     def step(self, gradient: Tensor, learning_rate: float) -> None:
         norm = gradient.norm()

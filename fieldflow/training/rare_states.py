@@ -1,9 +1,10 @@
 """Keeping rare states in the flow."""
 
 import math
+from typing import Protocol, runtime_checkable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fieldflow.core.system import System
@@ -11,6 +12,15 @@ from fieldflow.core.system import System
 MEMORY_STEPS = 50
 LARGEST_REGION_LIFT = math.log(30)
 METASTABLE_SHARE = 0.05
+FORM_SHARE, ALL_FORMS_SHARE, LARGEST_FORM_LIFT = 0.1, 0.5, math.log(100)
+
+
+@runtime_checkable
+class HasForms(Protocol):
+    """A system that knows of basins which the user has not named, such as a ring's folds."""
+
+    def forms_like(self, points: Tensor) -> list[nn.Module]:
+        """Maps from points of this device and dtype to membership, (batch, forms)."""
 
 
 class RareStates:
@@ -18,7 +28,8 @@ class RareStates:
 
     The flow then draws them more often, and the weights undo the bias. A named state is lifted
     however rare it is, if it is metastable: local moves leave it some of its fair share of the
-    walkers. A region is lifted only so far, since most rare ones are barriers.
+    walkers. A region is lifted only so far, since most rare ones are barriers. A form is
+    a basin, so it is lifted further, and enough walkers stay in it for the flow to learn its shape.
     """
 
     saved = ("log_mass",)
@@ -28,11 +39,20 @@ class RareStates:
         held = system.in_states(walkers).double().mean(0)
         regions = held.new_ones(system.in_regions(walkers).shape[1])
         metastable = held * len(held) >= METASTABLE_SHARE
-        shares = torch.cat([style.rare_share * metastable, style.region_share * regions])
-        self.log_share = (factor * shares).log()
-        self.largest = torch.cat([torch.full_like(held, math.inf), LARGEST_REGION_LIFT * regions])
-        # Running sums of probability, as logarithms: overall, and then in each state and region.
+        self.forms = system.forms_like(walkers) if isinstance(system, HasForms) else []
+        forms = held.new_ones(sum(member(walkers).shape[1] for member in self.forms))
+        form_share = min(FORM_SHARE, ALL_FORMS_SHARE / max(1, len(forms)))
+        shares = [style.rare_share * metastable, style.region_share * regions, form_share * forms]
+        self.log_share = (factor * torch.cat(shares)).log()
+        lifts = [LARGEST_REGION_LIFT * regions, LARGEST_FORM_LIFT * forms]
+        self.largest = torch.cat([torch.full_like(held, math.inf), *lifts])
+        # Running sums of probability, as logarithms: overall, and then in each of the above.
         self.log_mass = held.new_full((1 + len(self.largest),), -math.inf)
+
+    def restored(self) -> None:
+        """A checkpoint from release 0.4.0 or before has no sums for the forms."""
+        missing = 1 + len(self.largest) - len(self.log_mass)
+        self.log_mass = pad(self.log_mass, (0, missing), value=-math.inf)
 
     def bias(
         self, points: Tensor, draw_log_weight: Tensor, log_mass: Tensor
@@ -41,7 +61,8 @@ class RareStates:
 
         The first points are flow draws with these unbiased weights, and update the estimates.
         """
-        inside = torch.cat([self.system.in_states(points), self.system.in_regions(points)], 1)
+        members = (self.system.in_states, self.system.in_regions, *self.forms)
+        inside = torch.cat([member(points) for member in members], 1)
         log_weight = draw_log_weight[:, None]
         counted = pad(inside[: len(log_weight)], (1, 0), value=True) & log_weight.isfinite()
         batch = torch.where(counted, log_weight, -math.inf).logsumexp(0)
