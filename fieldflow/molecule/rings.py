@@ -54,6 +54,10 @@ class Site:
     """The torsions that turn small groups on the rings."""
 
     @property
+    def atoms(self) -> set[int]:
+        return {atom for ring in self.rings for atom in ring} | {four[3] for four in self.amines}
+
+    @property
     def dihedrals(self) -> list[tuple[int, ...]]:
         return [four for ring in self.rings for four in _around(ring)] + self.amines
 
@@ -148,6 +152,7 @@ class FormSearch:
         self.context = openmm.Context(self.system, openmm.VerletIntegrator(0.001), platform)
         pairs = len(positions) ** 2 // 2
         self.trials = 0
+        self.held: Goal = {}
         self.trials_per_site = min(MOST_TRIALS, TRIALS_TIMES_PAIRS // pairs) // len(sites)
         self.start = self._relaxed(positions, {}) or Form(positions, self._energy(positions))
 
@@ -156,6 +161,9 @@ class FormSearch:
 
         The lowest forms are tried first, and every mirror of them before any corner.
         """
+        # The other sites are held, or their changes would pass for a part of this one's.
+        held = [four for four in self.dihedrals if four not in site.dihedrals]
+        self.held = dict(zip(held, measure(self.start.positions, held)[:, 0].tolist(), strict=True))
         limit = self.trials + self.trials_per_site
         found = [self._best_rotamer(site, self.start)]
         waiting = [(found[0], site.mirrors), (found[0], site.flips)]
@@ -184,7 +192,7 @@ class FormSearch:
     def _relaxed(self, positions: Tensor, goal: Goal) -> Form | None:
         """None if the way there changes the stereochemistry."""
         self.trials += 1
-        for driven, steps in [(goal, DRIVING_STEPS), ({}, RELAXING_STEPS)]:
+        for driven, steps in [(goal | self.held, DRIVING_STEPS), (self.held, RELAXING_STEPS)]:
             for index, four in enumerate(self.driven):
                 values = [DRIVING_STIFFNESS, driven[four]] if four in driven else [0.0, 0.0]
                 self.drive.setTorsionParameters(index, *four, values)

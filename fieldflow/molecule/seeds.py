@@ -1,6 +1,7 @@
 """The conformations from which a molecule's walkers start: its rings' forms, in combination."""
 
 import math
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,10 +15,9 @@ from fieldflow.molecule.coordinates import Coordinates, wrap
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.rings import HIGHEST, FormSearch, Site, are_alike, flexible_sites, measure
-from fieldflow.molecule.symmetry import mirrored
 
 MOST_COMBINATIONS, MOST_FOLDS = 256, 16
-TELLS_APART = math.radians(30)
+TELLS_APART = math.radians(20)
 REACH = 2  # in bonds from a ring system: the atoms that feel its form
 
 
@@ -51,11 +51,11 @@ class Seeds(NamedTuple):
     complete: bool
     """Whether the search for forms ran its course."""
     folds: list[Folds]
+    dihedrals: list[tuple[int, ...]]
+    """Those that make a form."""
 
 
-def ring_seeds(
-    system: openmm.System, mechanics: Mechanics, mirror_labels: list[int] | None
-) -> Seeds | None:
+def ring_seeds(system: openmm.System, mechanics: Mechanics) -> Seeds | None:
     """None if no ring has a second form."""
     coordinates = mechanics.coordinates
     given = coordinates(coordinates.reference[None])
@@ -66,29 +66,31 @@ def ring_seeds(
     if not any(len(found) > 1 for site, found in zip(sites, forms, strict=True) if site.rings):
         return None
 
-    # In internal coordinates each site's change is its own, so the changes add.
-    start = coordinates.inverse(search.start.positions)
     chosen = _combinations([[form.energy - found[0].energy for form in found] for found in forms])
-    points = start.repeat(len(chosen), 1)
-    folds = []
-    for site, found, choice, columns in zip(
-        sites, forms, chosen.T, _columns(mechanics, sites), strict=True
-    ):
-        own = coordinates.inverse(torch.cat([form.positions for form in found], 2))
-        points += wrap(own - start)[choice]
+    offsets, folds = coordinates.reference.new_zeros(len(chosen), len(coordinates.reference)), []
+    shares = _shares(mechanics, sites)
+    for site, found, choice, share in zip(sites, forms, chosen.T, shares, strict=True):
+        points = coordinates.inverse(torch.cat([form.positions for form in found], 2))
+        own = wrap(points - coordinates.reference)
+        offsets[:, share] = own[choice][:, share]
         if len(found) > 1 and site.folds:
-            offsets = wrap(own - coordinates.reference)[:MOST_FOLDS]
-            folds.append(Folds(offsets, columns, _telling_torsions(coordinates, offsets, columns)))
-    points = coordinates.reference + wrap(points - coordinates.reference)
+            own, columns = own[:MOST_FOLDS], _near(mechanics, site, share)
+            folds.append(Folds(own, columns, _telling_torsions(coordinates, own, columns)))
+    possible = mechanics(coordinates.reference + offsets).isfinite()
+    return Seeds(offsets[possible], all(complete), folds, search.dihedrals)
 
-    if mirror_labels:
-        images = mirrored(mechanics, mirror_labels, points)
-        points = torch.stack([points, images], 1).flatten(0, 1)
-        angles = measure(coordinates(points), search.dihedrals)
-        is_new = [not are_alike(a[:, None], angles[:, ::2]).any() for a in angles.T[1::2]]
-        points = points[torch.tensor([(True, new) for new in is_new]).flatten()]
-    offsets = points[mechanics(points).isfinite()] - coordinates.reference
-    return Seeds(offsets, all(complete), folds)
+
+def with_images(
+    seeds: Seeds, coordinates: Coordinates, images: Callable[[Tensor], dict[str, Tensor]]
+) -> Seeds:
+    """Each seed is followed by its mirror image, if the search has missed that."""
+    points = coordinates.reference + seeds.offsets
+    for mirrored in images(points).values():
+        both = torch.stack([points, mirrored], 1).flatten(0, 1)
+        angles = measure(coordinates(both), seeds.dihedrals)
+        is_new = [not are_alike(image[:, None], angles[:, ::2]).any() for image in angles.T[1::2]]
+        points = both[torch.tensor([(True, new) for new in is_new]).flatten()]
+    return seeds._replace(offsets=points - coordinates.reference)
 
 
 def turns(rows: Tensor, seeds: int, period: int) -> Tensor:
@@ -96,22 +98,24 @@ def turns(rows: Tensor, seeds: int, period: int) -> Tensor:
     return (rows + rows // math.lcm(seeds, period)) % seeds
 
 
-def _columns(mechanics: Mechanics, sites: list[Site]) -> list[list[int]]:
-    """The coordinates of the atoms near a folding site's ring system, by their nearest site."""
-    graph, columns = mechanics.graph, [list[int]() for _ in sites]
-    systems = list(nx.connected_components(nx.restricted_view(graph, [], list(nx.bridges(graph)))))
-    claims: dict[int, list[tuple[int, int]]] = {atom: [] for atom in graph}
-    for index, site in enumerate(sites):
-        if site.folds:
-            atoms = {atom for ring in site.rings for atom in ring}
-            system = next(system for system in systems if atoms <= system)
-            distances = nx.multi_source_dijkstra_path_length(graph, atoms)
-            for atom in nx.multi_source_dijkstra_path_length(graph, system, cutoff=REACH):
-                claims[atom].append((distances[atom], index))
-    for (_, atom), column in mechanics.coordinates.column.items():
-        if claims[atom]:
-            columns[min(claims[atom])[1]].append(column)
-    return columns
+def _shares(mechanics: Mechanics, sites: list[Site]) -> list[list[int]]:
+    """The coordinates of each site. An atom's describe its parent, so they go by that one's site."""
+    coordinates, shares = mechanics.coordinates, [list[int]() for _ in sites]
+    distances = [nx.multi_source_dijkstra_path_length(mechanics.graph, s.atoms) for s in sites]
+    for (_, atom), column in coordinates.column.items():
+        parent = coordinates.tree.parent[atom]
+        shares[min(range(len(sites)), key=lambda site: distances[site][parent])].append(column)
+    return shares
+
+
+def _near(mechanics: Mechanics, site: Site, columns: list[int]) -> list[int]:
+    """Those of the columns that lie in or near the site's ring system, rigid rings included."""
+    graph = mechanics.graph
+    cyclic = nx.restricted_view(graph, [], list(nx.bridges(graph)))
+    system = nx.node_connected_component(cyclic, site.rings[0][0])
+    near = nx.multi_source_dijkstra_path_length(graph, system, cutoff=REACH)
+    atoms = [atom for _, atom in mechanics.coordinates.column]
+    return [column for column in columns if atoms[column] in near]
 
 
 def _telling_torsions(coordinates: Coordinates, offsets: Tensor, columns: list[int]) -> list[int]:

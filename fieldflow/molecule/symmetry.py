@@ -6,7 +6,7 @@ image lies in it only once like atoms have exchanged labels in a way that restor
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 
@@ -26,11 +26,14 @@ Colours = list[int]
 """Of the molecule's atoms and then of its mirror image's. Only like colours can be matched."""
 
 
-def mirror_labels(mechanics: Mechanics) -> list[int] | None:
-    """The order of a mirror image's atoms that has the same stereochemistry and energy, if any."""
+def mirror_labels(mechanics: Mechanics, forms: Callable[[], Tensor]) -> list[int] | None:
+    """The order of a mirror image's atoms that has the same stereochemistry and energy, if any.
+
+    `forms` gives offsets from the reference to try. A chiral molecule is spared the search for them.
+    """
     reference = mechanics.coordinates(mechanics.coordinates.reference[None])
     for labels in islice(_Matching(mechanics, reference).relabellings(), RELABELLINGS):
-        probes = _probes(mechanics)
+        probes = _probes(mechanics, forms())
         energy = mechanics.energy(probes)
         strain = (energy - mechanics.energy(reference)).abs()
         change = (mechanics.energy(-probes[labels]) - energy).abs()
@@ -45,11 +48,13 @@ def mirrored(mechanics: Mechanics, labels: list[int], points: Tensor) -> Tensor:
     return coordinates.inverse(-coordinates(points.to(coordinates.reference))[labels]).to(points)
 
 
-def _probes(mechanics: Mechanics) -> Tensor:
+def _probes(mechanics: Mechanics, offsets: Tensor) -> Tensor:
     """Slightly shaken geometries, half of them with their bonds turned at random."""
     coordinates, generator = mechanics.coordinates, torch.Generator().manual_seed(0)
     noise = torch.randn(PROBES, len(mechanics.scales), generator=generator, dtype=torch.float64)
-    points = coordinates.reference + 0.5 * noise @ mechanics.scales
+    # Each form is probed twice, and shaken little, since the scales are those of one form.
+    offsets = offsets[torch.arange(PROBES) // 2 % len(offsets)]
+    points = coordinates.reference + offsets + 0.3 * noise @ mechanics.scales
     turns = torch.rand(PROBES // 2, len(coordinates.turning), generator=generator)
     points[::2, coordinates.turning] += 2 * math.pi * turns
     return coordinates(points)

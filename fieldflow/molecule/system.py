@@ -35,7 +35,7 @@ from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Model
-from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds
+from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds, with_images
 from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
@@ -154,11 +154,12 @@ class Molecule(Options, System):
 
     @cached_property
     def _mirror_labels(self) -> list[int] | None:
-        return mirror_labels(self.mechanics)
+        given = torch.zeros(1, self.dim)
+        return mirror_labels(self.mechanics, lambda: self._seeds.offsets if self._seeds else given)
 
     @cached_property
     def _seeds(self) -> Seeds | None:
-        return ring_seeds(self.model.system, self.mechanics, self._mirror_labels)
+        return ring_seeds(self.model.system, self.mechanics)
 
     @property
     def _folds(self) -> list[Folds]:
@@ -225,8 +226,9 @@ class Molecule(Options, System):
         coordinates = self.mechanics.coordinates
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
         preconditioner = self.preconditioner().to(points)
+        seeds = self._seeds and with_images(self._seeds, coordinates, self.images)
         return explore(
-            target, self.in_states, coordinates, preconditioner, points, self._seeds, generator
+            target, self.in_states, coordinates, preconditioner, points, seeds, generator
         )
 
     def images(self, points: Tensor) -> dict[str, Tensor]:
