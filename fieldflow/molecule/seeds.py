@@ -99,7 +99,7 @@ def turns(rows: Tensor, seeds: int, period: int) -> Tensor:
 
 
 def _shares(mechanics: Mechanics, sites: list[Site]) -> list[list[int]]:
-    """The coordinates of each site. An atom's describe its parent, so they go by that one's site."""
+    """The coordinates of each site. Those of an atom go to the site nearest to its parent."""
     coordinates, shares = mechanics.coordinates, [list[int]() for _ in sites]
     distances = [nx.multi_source_dijkstra_path_length(mechanics.graph, s.atoms) for s in sites]
     for (_, atom), column in coordinates.column.items():

@@ -29,7 +29,7 @@ Colours = list[int]
 def mirror_labels(mechanics: Mechanics, forms: Callable[[], Tensor]) -> list[int] | None:
     """The order of a mirror image's atoms that has the same stereochemistry and energy, if any.
 
-    `forms` gives offsets from the reference to try. A chiral molecule is spared the search for them.
+    `forms` gives offsets from the reference to try. Only a possible symmetry asks for them.
     """
     reference = mechanics.coordinates(mechanics.coordinates.reference[None])
     for labels in islice(_Matching(mechanics, reference).relabellings(), RELABELLINGS):

@@ -61,8 +61,8 @@ class RareStates:
 
         The first points are flow draws with these unbiased weights, and update the estimates.
         """
-        members = (self.system.in_states, self.system.in_regions, *self.forms)
-        inside = torch.cat([member(points) for member in members], 1)
+        members = [self.system.in_states(points), self.system.in_regions(points)]
+        inside = torch.cat(members + [member(points) for member in self.forms], 1)
         log_weight = draw_log_weight[:, None]
         counted = pad(inside[: len(log_weight)], (1, 0), value=True) & log_weight.isfinite()
         batch = torch.where(counted, log_weight, -math.inf).logsumexp(0)

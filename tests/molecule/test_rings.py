@@ -175,10 +175,10 @@ def test_every_dihedral_is_an_angle_and_nothing_else():
 def test_a_rare_form_that_is_no_state_gets_its_weight(tmp_path):
     tilt = 6.0
     molecule = beads(tilt=tilt)
-    ff.save_flow(ff.train(molecule, steps=120), tmp_path / "flow.safetensors")
+    ff.save_flow(ff.train(molecule, steps=200), tmp_path / "flow.safetensors")
     flow = ff.load_flow(tmp_path / "flow.safetensors")
     with torch.no_grad():
-        draws, log_q = flow.sample(20_000, seeded())
+        draws, log_q = flow.sample(40_000, seeded())
     weights = (molecule.log_prob(draws) - log_q).softmax(0)
     is_rare = dihedrals(molecule, draws, [range(4)])[0] > 0
     rare, common = (side / side.sum() for side in (weights * is_rare, weights * ~is_rare))
