@@ -10,6 +10,8 @@ from fieldflow.core.errors import InputError
 
 MAX_BYTES = 10**8
 SEPARATORS = (";", "\t", ",")
+# Spreadsheets' errors in many languages: #DIV/0!, #NAME?, #N/A, #NV, and ### for a narrow column.
+ERROR_CELL = re.compile(r"#(?:[¡¿]?[^\W\d_][\w/.]*[!?]|\w[/.]\w\.?|NV|#{2,})")
 
 
 def read_table(path: Path, key: str) -> np.ndarray:
@@ -22,11 +24,15 @@ def read_table(path: Path, key: str) -> np.ndarray:
         raise InputError(f"{key}: {path} cannot be read: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{key}: {path} is not UTF-8 text. Save it as that") from None
-    lines = [
-        (n, line)
-        for n, line in enumerate(text.splitlines(), 1)
-        if re.match(r"[\s,;]*[^\s,;#]", line)
-    ]
+    lines = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if cell := _error_cell(line):
+            raise InputError(
+                f"{key}: {path}, line {number}: {cell!r} is a spreadsheet's error, and not a "
+                "number. Mend the cell or delete the row. A comment starts with '# '"
+            )
+        if re.match(r"[\s,;]*[^\s,;#]", line):
+            lines.append((number, line))
     if not lines:
         raise InputError(f"{key}: {path} is empty")
     separator = next((mark for mark in SEPARATORS if mark in lines[-1][1]), None)
@@ -52,6 +58,23 @@ def read_table(path: Path, key: str) -> np.ndarray:
                 f"{place}: has {len(cells)} columns, and line {first} has {len(usual)}"
             )
     return np.array([cells for _, cells in rows], dtype=float)
+
+
+def _error_cell(line: str) -> str | None:
+    """The first in a row. It starts with #, so the row could pass for a comment or a header."""
+    if "#" not in line or re.match(r"\s*##?(\s|$)", line):
+        return None
+    cells = re.findall(r'[^\s,;"]+', line)
+    marked = [cell for cell in cells if re.match(r"#(#|[¡¿]?[^\W\d_])", cell)]
+    numbers = [cell for cell in cells if _number(cell) is not None]
+    if not marked:
+        return None
+    if numbers and len(marked) + len(numbers) == len(cells):  # no words, so it is not a comment
+        return marked[0]
+    errors = [cell for cell in marked if ERROR_CELL.fullmatch(cell)]
+    separated = re.match(r'[\s,;"]*[^\s,;"]+"?( *[,;\t])', line) and len(cells) > 1
+    only_errors = len(errors) == len(cells) and (len(cells) > 1 or cells[0].strip("#"))
+    return errors[0] if errors and (separated or only_errors) else None
 
 
 def _cells(line: str, separator: str | None) -> list[str]:

@@ -119,3 +119,24 @@ def test_bad_tables_are_refused_by_cause(text, message, tmp_path):
     (tmp_path / "table").write_text(text)
     with pytest.raises(ff.InputError, match=message):
         read_table(tmp_path / "table", "data")
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("cell", ["#N/A", "#DIV/0!", "#NV", "#WERT!", "#¡REF!", "#N/B", "#####"])
+@pytest.mark.parametrize("row", ["{0} 2 3", "1 2 {0}", "{0} {0} {0}", '"{0}" 2 3'])
+@pytest.mark.parametrize("line", [1, 3])
+def test_a_spreadsheets_error_is_no_comment(separator, cell, row, line, tmp_path):
+    rows = ["1 2 3", "4 5 6"]
+    rows.insert(line - 1, row.format(cell))
+    (tmp_path / "table").write_text("\n".join(rows).replace(" ", separator), encoding="utf-8")
+    with pytest.raises(ff.InputError, match=f"line {line}: '{cell}' is a spreadsheet's error"):
+        read_table(tmp_path / "table", "data")
+
+
+@pytest.mark.parametrize(
+    "comment",
+    ["#", "########", "### Data ###", "#age,class", "#1.5,2", "# #N/A,2", "#TODO"],
+)
+def test_comments_are_still_passed_over(comment, tmp_path):
+    (tmp_path / "table").write_text(f"{comment}\n1.5,2\n{comment}\n3,4\n")
+    assert read_table(tmp_path / "table", "data").tolist() == [[1.5, 2], [3, 4]]
