@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -14,17 +14,20 @@ from torch import Tensor, nn
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
-from fieldflow.core.runtime import seeded_globally
+from fieldflow.core.runtime import random_stream, seeded_globally
 from fieldflow.core.system import Derived, mean_of
 from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.models import code
 from fieldflow.models.code import Code
+from fieldflow.models.divergence import Divergence, Escape
 from fieldflow.models.function import BatchFunction
-from fieldflow.models.model import Model
+from fieldflow.models.model import MOST_RECORDED, Model
+from fieldflow.models.search import Modes, Search
 from fieldflow.models.support import Interval, Support
 
 MOST_TWINS = 1024
+NO_DENSITY = -1e200  # users write such numbers for -inf
 NEAR = 5.0  # standard deviations beyond a mode's typical points
 
 Bound = Annotated[Real | None, BeforeValidator(lambda x: None if x in (math.inf, -math.inf) else x)]
@@ -76,15 +79,37 @@ class Density(Model):
 
     def log_prob(self, points: Tensor) -> Tensor:
         """Far from the modes, where overflows are expected, a failure counts as zero density."""
-        coordinates, term = self._support(points.double())
-        finite = coordinates.isfinite().all(1)
-        values = self._log_density.where_possible(
-            torch.where(finite[:, None], coordinates, self._probes[0][0].to(coordinates))
+        values = self._log_prob_or_nan(points)
+        if (failed := values.isnan()).any():
+            self._refuse_if_near(points[failed].detach().double())
+        return torch.where(failed, -math.inf, values)
+
+    def flaw(self) -> str | None:
+        return self.survey.flaw
+
+    def divergence(self, modes: Modes) -> str | None:
+        generator = random_stream(0, "divergence", modes.centres.device)
+        # A prior from torch.distributions marks its edge by raising.
+        target = partial(self._log_prob_or_nan, if_raised=-math.inf)
+        search = Search(target, self.size, self.differentiable, generator)
+        precision = torch.finfo(self._log_density.convention.dtype)
+        limits = self._support.limits(self.size, precision).to(modes.centres)
+        if not (escape := Divergence(search, limits, precision.eps).escape(modes)):
+            return None
+        return (
+            "the density cannot be normalised: it falls too slowly, or not at all, as "
+            f"{self._direction(escape)}. Give x.{escape.coordinate} a proper prior, or bounds that "
+            "cut that part off"
         )
-        failed = values.isnan() | values.isposinf()
-        if (failed & finite).any():
-            self._refuse_if_near(points[failed & finite].detach().double())
-        return torch.where(finite & ~failed, values + term, -math.inf)
+
+    @property
+    def angles(self) -> dict[str, tuple[float, float]]:
+        return {
+            f"x.{index}": (low, high)
+            for index, (low, high) in self._intervals.items()
+            if index in self.periodic and index < MOST_RECORDED
+            if low is not None and high is not None
+        }
 
     @property
     def differentiable(self) -> bool:
@@ -149,6 +174,10 @@ class Density(Model):
         x = self.configurations(points.detach())
         return torch.stack([self._measures[f"states.{name}"](x) != 0 for name in self.states], 1)
 
+    def in_state(self, index: int, points: Tensor) -> Tensor:
+        state = self._measures[f"states.{self.state_names[index]}"]
+        return state.where_possible(self.configurations(points)).abs() > 0
+
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         x, term = self._support(points)
         own = {name: self._measures[f"observables.{name}"](x) for name in self.observables}
@@ -207,8 +236,28 @@ class Density(Model):
         named = {f"{group}.{n}": f for group, own in groups.items() for n, f in own.items()}
         return {key: BatchFunction(code.resolve(f), key, *self._probes) for key, f in named.items()}
 
+    def _log_prob_or_nan(self, points: Tensor, if_raised: float = math.nan) -> Tensor:
+        """NaN where the user's function fails."""
+        coordinates, term = self._support(points.double())
+        finite = coordinates.isfinite().all(1)
+        values = self._log_density.where_possible(
+            torch.where(finite[:, None], coordinates, self._probes[0][0].to(coordinates)), if_raised
+        )
+        values = torch.where(values.isposinf(), math.nan, values + term)
+        return torch.where(finite & ~(values < NO_DENSITY), values, -math.inf)
+
+    def _direction(self, escape: Escape) -> str:
+        low, high = self._intervals[escape.coordinate]
+        # With only an upper bound, the coordinate falls as the point rises.
+        rises = (escape.sign > 0) != (low is None and high is not None)
+        bound = high if rises else low
+        end = f"{'+' if rises else '-'}infinity" if bound is None else f"its bound {bound:g}"
+        others = ", ".join(f"x.{index}" for index in escape.companions[:5])
+        ridge = f", along a ridge that also moves {others}" if others else ""
+        return f"x.{escape.coordinate} goes to {end}{ridge}"
+
     def _refuse_if_near(self, points: Tensor) -> None:
-        if not self._surveys:
+        if not self._surveys or self.survey.flaw:
             return
         modes = self.survey.modes
         gaps = torch.linalg.solve(modes.matrices, points - modes.centres[:, None], left=False)

@@ -83,13 +83,13 @@ class BatchFunction:
             )
         return values.double()
 
-    def where_possible(self, points: Tensor) -> Tensor:
-        """NaN at each point at which the function raises, found by halving the batch."""
+    def where_possible(self, points: Tensor, instead: float = math.nan) -> Tensor:
+        """`instead` at each point at which the function raises, found by halving the batch."""
         try:
             return self.unguarded(points)
         except InputError:
             raise
         except Exception:
             if len(points) == 1:
-                return points.new_full((1,), math.nan, dtype=torch.float64)
-            return torch.cat([self.where_possible(half) for half in points.chunk(2)])
+                return points.new_full((1,), instead, dtype=torch.float64)
+            return torch.cat([self.where_possible(half, instead) for half in points.chunk(2)])

@@ -1,29 +1,34 @@
 """A density on plain coordinates: what users' own targets and the paper's share."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import Options, Whole
 from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
-from fieldflow.core.target import Target
+from fieldflow.core.target import Target, pullback
 from fieldflow.flows.affine import Whitening
 from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
 from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.tuning import warm_up
-from fieldflow.kernels.walkers import settling_kernel
-from fieldflow.models.search import Modes, Search
+from fieldflow.kernels.walkers import FILL_EVERY_MODE, LocalMoves, settling_kernel
+from fieldflow.models.nested import Nested
+from fieldflow.models.search import Modes, Search, distinct
+from fieldflow.models.states import StateSearch
 
 MOST_DIMENSIONS, MOST_RECORDED, MOST_REPORTED = 1024, 256, 10
 MOST_MODES_IN_A_FLOW = 32
 WALKERS, ROUNDS, STEPS_PER_ROUND = 128, 4, 24
+MOST_STATE_ROWS = 32
 
 Dimension = Annotated[Whole, Field(ge=1, le=MOST_DIMENSIONS)]
 
@@ -32,6 +37,7 @@ class Survey(NamedTuple):
     modes: Modes
     walkers: Tensor
     """At rest, (walker, mode, dim)."""
+    flaw: str | None = None
 
 
 class Model(Options, System):
@@ -53,6 +59,10 @@ class Model(Options, System):
     def twins(self, peaks: Tensor) -> Tensor:
         """Points at which these peaks must come again."""
         return peaks[:0]
+
+    def divergence(self, modes: Modes) -> str | None:
+        """Why the integral is infinite, if a search from these modes shows that."""
+        return None
 
     @property
     def configuration_shape(self) -> tuple[int, ...]:
@@ -78,7 +88,11 @@ class Model(Options, System):
             mode[count // 2 :] = torch.multinomial(
                 shares, count - count // 2, True, generator=generator
             )
-        return pool[shuffled[index // modes % walkers], mode]
+        points = pool[shuffled[index // modes % walkers], mode]
+        if count < FILL_EVERY_MODE:
+            return points
+        early, late = points.tensor_split([FILL_EVERY_MODE - len(self._state_rows)])
+        return torch.cat([early, self._state_rows.to(points), late])[:count]
 
     def preconditioner(self) -> Bijection:
         return self._whitening()
@@ -92,6 +106,11 @@ class Model(Options, System):
         return Whitening.of(modes.centres.mean(0).cpu(), triangle.inverse().T.cpu())
 
     def build_flow(self, points: Tensor) -> Flow:
+        flow = self._flow_for_modes()
+        flow.register_load_state_dict_pre_hook(_require_same_modes)
+        return flow
+
+    def _flow_for_modes(self) -> Flow:
         """RealNVP and a spline for each coordinate, in the units of each mode."""
         modes, whitening = self.survey.modes[:MOST_MODES_IN_A_FLOW], self._whitening()
         layers, hidden = 6, min(128, 32 + 2 * self.size)
@@ -117,6 +136,10 @@ class Model(Options, System):
 
     def in_states(self, points: Tensor) -> Tensor:
         return points.new_zeros(len(points), 0, dtype=torch.bool)
+
+    def in_state(self, index: int, points: Tensor) -> Tensor:
+        """For a search, whose points may be too far out for the user's function."""
+        return self.in_states(points)[:, index]
 
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         coordinates = self.configurations(points)[:, :MOST_RECORDED].T.clone()
@@ -151,12 +174,79 @@ class Model(Options, System):
                 None if guesses is None else guesses.to(device, torch.float64),
                 self.has_unknown_modes,
             )
-            self._surveys.append(_refined(search.extended(modes, self.twins(modes.peaks)), search))
+            if flaw := self.divergence(modes):  # walkers would run off, and no count of modes holds
+                top = modes[[int(target(modes.centres).argmax())]]
+                self._surveys.append(Survey(top, top.centres[None], flaw))
+            else:
+                modes = search.extended(modes, self.twins(modes.peaks))
+                confined = False
+                if self.has_unknown_modes:
+                    stream = random_stream(0, "hidden modes", device)
+                    nested = Nested(replace(search, generator=stream))
+                    modes = nested.added_to(self._with_states_modes(modes, nested.search))
+                    confined = len(modes) <= MOST_MODES_IN_A_FLOW and nested.any_among(modes)
+                self._surveys.append(_refined(modes, search, confined))
         return self._surveys[0]
+
+    def _with_states_modes(self, modes: Modes, search: Search) -> Modes:
+        """With any that are hidden in named states, however light they are."""
+        for state in self._state_searches(search):
+            if len(hidden := state.hidden_modes(modes)):
+                modes = modes + search.extended(hidden, self.twins(hidden.peaks))
+                modes = distinct(modes, negligible=math.inf)
+        return modes
+
+    def _state_searches(self, search: Search) -> list[StateSearch]:
+        guesses = self.guesses()
+        guesses = torch.empty(0, self.size) if guesses is None else guesses
+        guesses = guesses.to(search.generator.device, torch.float64)
+        states = range(len(self.state_names))
+        return [StateSearch(search, partial(self.in_state, index), guesses) for index in states]
+
+    @cached_property
+    @torch.no_grad()
+    def _state_rows(self) -> Tensor:
+        """Starting points in the states that are only the tail of a mode, and so have no others."""
+        modes, walkers, flaw = self.survey
+        pool = walkers.flatten(0, 1)
+        if flaw or not self.state_names:
+            return pool[:0]
+        generator = random_stream(0, "tails", pool.device)
+        search = Search(self.log_prob, self.size, self.differentiable, generator)
+        heights = self.log_prob(pool).view(walkers.shape[:2])
+        resting, tails = [pool[:0]], [pool[:0]]
+        for state in self._state_searches(search):
+            inside = state.contains(pool)
+            held = inside.view_as(heights).all(0).any() and len(modes) <= MOST_STATE_ROWS
+            if not inside.any():
+                tails.append(state.tail_point(modes, heights.median(0).values.min()))
+            elif not held:
+                resting.append(pool[inside][:1])
+        if len(rows := torch.cat(tails)):
+            # A walker that is stranded out there would pass for weight that the flow has missed.
+            whitening = self._whitening().to(pool)
+            kernel, stride = settling_kernel(
+                pullback(self.log_prob, whitening), self.differentiable
+            )
+            moves = LocalMoves(kernel, whitening, stride)
+            ends = moves.warmed_up(torch.cat([rows, pool[:WALKERS]]), generator)[0][: len(rows)]
+            rows = rows[self.log_prob(ends) > heights.min() - 5]
+        return torch.cat([rows, *resting])[:MOST_STATE_ROWS]
+
+
+def _require_same_modes(flow: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A checkpoint is loaded into a new flow, whose layers depend on the number of modes."""
+    own = flow.state_dict().get("base.logits", [0])
+    stored = weights.get(f"{prefix}base.logits", [0])
+    if len(own) != len(stored):
+        raise InputError(
+            f"system: the search now finds {len(own)} modes, and the stored training was for "
+            f"{len(stored)}. It cannot be continued, so start a new run"
+        )
 
 
 @torch.no_grad()
-def _refined(modes: Modes, search: Search) -> Survey:
+def _refined(modes: Modes, search: Search, confined: bool) -> Survey:
     """Fit each Gaussian to walkers in its mode, since the curvature at one point can mislead."""
     count, generator, dim = max(4, WALKERS // len(modes)), search.generator, search.dim
     centres, matrices = modes.centres, modes.matrices
@@ -164,9 +254,17 @@ def _refined(modes: Modes, search: Search) -> Survey:
     def placed(latent: Tensor) -> Tensor:
         return (latent.view(len(modes), -1, dim) @ matrices + centres[:, None]).flatten(0, 1)
 
+    def own_share(latent: Tensor) -> Tensor:
+        """Of the density. Walkers that hopped between nested modes would blur their Gaussians."""
+        points = placed(latent)
+        if not confined:
+            return search.target(points)
+        shares = modes.log_densities(points).log_softmax(0).view(len(modes), len(modes), count)
+        return search.target(points) + shares.diagonal().T.flatten()
+
     latent = torch.empty_like(centres.repeat(count, 1)).normal_(generator=generator)
     latent = torch.where(search.target(placed(latent)).isfinite()[:, None], latent, 0.0)
-    kernel, thinning = settling_kernel(lambda z: search.target(placed(z)), search.differentiable)
+    kernel, thinning = settling_kernel(own_share, search.differentiable)
     kernel = replace(kernel, step_size=0.5 * dim**-0.25)
     for _ in range(ROUNDS):
         kernel, state = warm_up(

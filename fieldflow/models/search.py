@@ -6,6 +6,7 @@ which also serves a density with kinks, float32 noise or no gradient.
 
 import math
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -43,6 +44,25 @@ class Modes:
         names = [field.name for field in fields(self)]
         return Modes(*(torch.cat([getattr(self, n), getattr(other, n)]) for n in names))
 
+    def by_weight(self) -> "Modes":
+        return self[self.log_masses.argsort(descending=True, stable=True)]
+
+    def latent(self, points: Tensor) -> Tensor:
+        """The points in each Gaussian's units, (mode, point, dim)."""
+        return (points - self.centres[:, None]) @ self._inverses
+
+    def log_densities(self, points: Tensor) -> Tensor:
+        """Of each Gaussian times its mass, (mode, point)."""
+        return self._log_heights[:, None] - self.latent(points).square().sum(2) / 2
+
+    @cached_property
+    def _inverses(self) -> Tensor:
+        return torch.linalg.inv_ex(self.matrices).inverse
+
+    @cached_property
+    def _log_heights(self) -> Tensor:
+        return self.log_masses - log_volume(self.matrices)
+
 
 @dataclass
 class Search:
@@ -51,20 +71,25 @@ class Search:
     differentiable: bool
     generator: torch.Generator
 
+    @property
+    def climbers(self) -> int:
+        """How many starts can be afforded at once."""
+        work = self.dim**2 * (1 if self.differentiable else self.dim)
+        return max(8, min(128, 2**18 // work))
+
     @torch.no_grad()
     def modes(self, guesses: Tensor | None, scatter: bool) -> Modes:
         """Climb from the guesses and, to `scatter`, from all around and then around the finds."""
-        work = self.dim**2 * (1 if self.differentiable else self.dim)
-        count = max(8, min(128, 2**18 // work))
+        count = self.climbers
         starts = [] if guesses is None else [guesses]
         if scatter:
-            starts.append(self._noise(count, self.dim) * self._cycle(FIRST_RADII, count)[:, None])
-        if not len(found := self._climb(torch.cat(starts))):
+            starts.append(self.noise(count, self.dim) * self._cycle(FIRST_RADII, count)[:, None])
+        if not len(found := self.climb(torch.cat(starts))):
             raise InputError(
                 "system: no mode was found. Either log_prob cannot be normalised, or it needs "
                 "bounds or starting_points"
             )
-        found = _distinct(found)
+        found = distinct(found)
         for _ in range(ROUNDS if scatter else 0):
             known, found = len(found), self.extended(found, self._strays(found, count))
             if len(found) <= known:
@@ -73,7 +98,7 @@ class Search:
 
     @torch.no_grad()
     def extended(self, found: Modes, starts: Tensor) -> Modes:
-        return _distinct(found + self._climb(starts)) if len(starts) else found
+        return distinct(found + self.climb(starts)) if len(starts) else found
 
     def _strays(self, found: Modes, count: int) -> Tensor:
         """Of many points at all distances, some from which no known mode lies uphill.
@@ -84,20 +109,24 @@ class Search:
         for _ in range(SCREENINGS):
             size = min(2**13, 2**17 // self.dim)
             shape = (2, len(found), max(1, size // (2 * len(found))))
-            reach = FARTHEST ** torch.special.ndtr(self._noise(*shape, 1))
-            about_modes, about_zero = reach * self._noise(*shape, self.dim)
+            reach = FARTHEST ** torch.special.ndtr(self.noise(*shape, 1))
+            about_modes, about_zero = reach * self.noise(*shape, self.dim)
             about_modes = found.centres[:, None] + about_modes @ found.matrices
             points = torch.stack([about_modes, about_zero]).permute(2, 1, 0, 3).flatten(0, 2)
-            height = self.target(points)
-            for peak in found.peaks:
-                stray = height.isfinite() & (self.target(points.lerp(peak, 0.05)) < height)
-                points, height = points[stray], height[stray]
-                if not len(points):
-                    break
-            strays.append(points)
+            strays.append(self.astray(points, found))
         return torch.cat(strays)[:count]
 
-    def _climb(self, points: Tensor) -> Modes:
+    def astray(self, points: Tensor, found: Modes) -> Tensor:
+        """Those from which no known mode lies uphill."""
+        height = self.target(points)
+        for peak in found.peaks:
+            stray = height.isfinite() & (self.target(points.lerp(peak, 0.05)) < height)
+            points, height = points[stray], height[stray]
+            if not len(points):
+                break
+        return points
+
+    def climb(self, points: Tensor) -> Modes:
         """Each start keeps the best Gaussian on its way up, since a peak may be a funnel's neck."""
         height = self.target(points)
         points, height = points[height.isfinite()], height[height.isfinite()]
@@ -112,7 +141,7 @@ class Search:
         active = torch.arange(len(points), device=points.device)
         for _ in range(ITERATIONS):
             x, old = points[active], scales[active]
-            slope, matrices[active], scales[active] = self._curvature(x, old)
+            slope, matrices[active], scales[active] = self.curvature(x, old)
             matrix, fresh = matrices[active], self._bound(x, matrices[active])
             better = active[fresh > bound[active]]
             centres[better], best_matrices[better] = points[better], matrices[better]
@@ -126,15 +155,15 @@ class Search:
             active = active[rising | ((scales[active] / old).log().abs().amax(1) > 0.5)]
             if not len(active):
                 break
-        laplace = height + _log_volume(matrices)
+        laplace = height + log_volume(matrices)
         found = Modes(centres, best_matrices, bound, points, matrices, laplace)
         return found[bound.isfinite() & (scales.amax(1) <= 1e30)]
 
-    def _curvature(self, points: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def curvature(self, points: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The gradient, a root of the inverse curvature, and scales nearer to the true ones."""
         offsets = torch.cat([scales.diag_embed(), -scales.diag_embed()], 1)
         around = torch.cat([points[:, None], points[:, None] + offsets], 1)
-        slopes = self._gradient(around, scales[:, None]) * scales[:, None]
+        slopes = self.gradient(around, scales[:, None]) * scales[:, None]
         curvature = (slopes[:, self.dim + 1 :] - slopes[:, 1 : self.dim + 1]) / 2
         blocked = ~curvature.diagonal(dim1=1, dim2=2).isfinite()  # a step left the support
         curvature = curvature.nan_to_num(0, 0, 0).clamp(-1e100, 1e100) + 16 * blocked.diag_embed()
@@ -147,7 +176,7 @@ class Search:
         slope = slopes[:, 0].nan_to_num(0, 0, 0) / scales
         return slope, root * (units * scales)[:, None], scales * units.clamp(min=0.1)
 
-    def _gradient(self, points: Tensor, scales: Tensor) -> Tensor:
+    def gradient(self, points: Tensor, scales: Tensor) -> Tensor:
         """NaN where the density is zero."""
         if self.differentiable:
             height, slope = value_and_gradient(self.target, points.flatten(0, 1))
@@ -160,14 +189,14 @@ class Search:
 
     def _bound(self, centres: Tensor, matrices: Tensor) -> Tensor:
         """The ELBO, from the median so that one draw beyond an edge does not decide it."""
-        noise = self._noise(BOUND_DRAWS, self.dim)
+        noise = self.noise(BOUND_DRAWS, self.dim)
         heights = self.target((centres[:, None] + noise @ matrices).flatten(0, 1))
         excess = heights.view(len(centres), -1) + noise.square().sum(1) / 2
-        return (excess.median(1).values + _log_volume(matrices)).nan_to_num(
+        return (excess.median(1).values + log_volume(matrices)).nan_to_num(
             -math.inf, -math.inf, -math.inf
         )
 
-    def _noise(self, *shape: int) -> Tensor:
+    def noise(self, *shape: int) -> Tensor:
         device = self.generator.device
         return torch.randn(shape, generator=self.generator, dtype=torch.float64, device=device)
 
@@ -175,15 +204,15 @@ class Search:
         return torch.tensor(values, device=self.generator.device).repeat(count)[:count]
 
 
-def _log_volume(matrices: Tensor) -> Tensor:
+def log_volume(matrices: Tensor) -> Tensor:
     return matrices.slogdet().logabsdet + matrices.shape[1] * math.log(2 * math.pi) / 2
 
 
-def _distinct(found: Modes) -> Modes:
+def distinct(found: Modes, negligible: float = NEGLIGIBLE) -> Modes:
     """One for each peak that matters. Peaks are the same if each lies within the other's width."""
     heaviest = found.log_masses.max()
-    found = found[torch.maximum(found.log_masses, found.peak_log_masses) > heaviest - NEGLIGIBLE]
-    found = found[found.log_masses.argsort(descending=True, stable=True)]
+    found = found[torch.maximum(found.log_masses, found.peak_log_masses) > heaviest - negligible]
+    found = found.by_weight()
     gaps = (found.peaks - found.peaks[:, None]) @ torch.linalg.inv_ex(found.peak_matrices).inverse
     near = gaps.norm(dim=2) < 1.5
     same, kept = (near & near.T).tolist(), list[int]()

@@ -54,6 +54,21 @@ class Support:
             total = total + term.sum(1)
         return points, total
 
+    def limits(self, dim: int, precision: torch.finfo) -> Tensor:
+        """The least and greatest points whose coordinates are told from the bounds, (2, dim).
+
+        Their squares and those of their inverses are finite too.
+        """
+        largest = precision.max**0.45
+        limits = torch.tensor([[-largest], [largest]], dtype=torch.float64).repeat(1, dim)
+        for kind, (index, start, span) in self.groups.items():
+            gaps = precision.eps**0.8 * torch.stack([start, start.abs() + span]).abs() / span.abs()
+            ends = gaps.clamp(min=1 / largest).log() * gaps.new_tensor([[1], [-1]])
+            if kind == "beyond":
+                ends[1] = math.log(largest)
+            limits[:, index.long()] = 0 * ends if kind == "circle" else ends
+        return limits
+
     def inverse(self, coordinates: Tensor) -> Tensor:
         """Not finite for a point on or beyond a bound."""
         for kind, table in self.groups.items():

@@ -176,3 +176,9 @@ def test_a_run_keeps_the_users_code_and_reading_it_runs_none(tmp_path):
     assert (out / "inputs/my_widths.py").exists()
     answer = json.loads((out / "results.json").read_text())["estimates"]["log_z"]
     assert_agrees(ff.Estimate(answer["value"], answer["error"]), math.log(8 * math.pi), within=0.01)
+
+
+def test_periodic_coordinates_are_named_as_angles():
+    bounds = [(0, 1), (-180, 180), (None, None)]
+    system = ff.Density(log_prob=lambda x: -x[:, 2].square(), dim=3, bounds=bounds, periodic=[1])
+    assert system.angles == {"x.1": (-180, 180)}
