@@ -22,14 +22,23 @@ def test_errors_match_the_scatter_over_seeds(sampler, device):
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "must_publish"),
     [
-        hard_cases.a_lost_mode,
-        hard_cases.starting_points_in_one_well,
-        hard_cases.heavy_tailed_weights,
+        (hard_cases.starting_points_in_one_well, [ff.neural_is, ff.flow_mcmc, ff.annealed]),
+        (hard_cases.heavy_tailed_weights, [ff.neutra_mcmc]),
     ],
 )
-def test_a_hard_case_publishes_no_wrong_number(make):
+def test_a_hard_case_gives_right_numbers_and_no_wrong_one(make, must_publish):
     sizes = np.abs(hard_cases.deviations(make, seed=0))
-    assert sizes.shape == (4, 4)
     assert not (sizes > hard_cases.TOLERANCE).any()
+    for sampler in must_publish:
+        assert np.isfinite(sizes[hard_cases.SAMPLERS.index(sampler)]).all(), sampler.__name__
+
+
+@pytest.mark.parametrize("sampler", hard_cases.SAMPLERS)
+def test_a_lost_mode_is_withheld_by_that_cause(sampler):
+    case, flow, _ = hard_cases.a_lost_mode(seed=0)
+    causes = {
+        estimate.cause for estimate in sampler(case.system, flow, draws=3200).estimates().values()
+    }
+    assert causes in ({"lost_mode"}, {"stuck"})

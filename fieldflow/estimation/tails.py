@@ -49,8 +49,9 @@ def power_tail(values: np.ndarray, weights: np.ndarray) -> float | None:
     4^(1/a). A rare, distant mode makes only one gap large, and a light tail's growth dies away.
     """
     deepest = int(np.log(max(1, effective_count(weights) / FEWEST_BEYOND)) / np.log(RATIO))
-    if deepest < 3:
+    if deepest < 2:
         return None
+    deepest = max(4, deepest)  # three gaps are the fewest that can show a steady growth
     beyond = RATIO ** -np.arange(max(1, deepest - 4), deepest + 1.0)
     order = np.argsort(values)
     below = np.cumsum(weights[order]) / weights.sum()

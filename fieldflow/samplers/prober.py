@@ -27,7 +27,6 @@ SHORTEST_TRACE, MOST_NUMBERS = 8, 2**26
 MOST_KEPT, KEPT_NUMBERS = 512, 2**20  # from one source in one state
 RARE_STATE = 0.1
 FAR_ABOVE = math.log(30)  # the mean weight
-MOST_BASINS = 256
 NEGLIGIBLE = math.log(1e-3)  # of Z, for a basin in which no chain need start
 
 
@@ -104,7 +103,7 @@ class Prober:
         trace = self._trace(self.walkers, draws, WALKERS)
         probes = self._rows(trace)
         second = self._excess(Weighted(*probes[:3])).view(trace.shape[:2]).topk(2, 0).values[1]
-        suspects = second.argsort(descending=True)[: min(MOST_BASINS, int((second > 0).sum()))]
+        suspects = (second > 0).nonzero()[:, 0]
         least, most = (torch.full_like(second, bound) for bound in (-math.inf, math.inf))
         if len(suspects):
             generator = self.setup.shared_stream("basins")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pyerrors
@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 import fieldflow as ff
+from fieldflow.estimation.pooled import pool
 from fieldflow.estimation.weights import Weights
 
 SYSTEM = ff.Phi4Chain(sites=1)
@@ -238,3 +239,59 @@ def test_unknown_names_are_errors(rng):
 )
 def test_printing(value, error, text):
     assert str(ff.Estimate(value, error)) == text
+
+
+@pytest.mark.parametrize(
+    "make", [lambda t: t(2.5) ** 2, lambda t: t(1.0), lambda t: -1 / t(30) ** 2]
+)
+def test_an_observable_with_no_finite_variance_is_withheld(make, rng):
+    x = make(lambda freedom: rng.standard_t(freedom, (1, 50_000)))
+    assert "no finite variance" in draws_of(x, 0 * x, np.zeros(64)).estimate("x").reason
+
+
+@pytest.mark.parametrize(
+    ("make", "mean"),
+    [
+        (lambda z, u: z**4, 3),
+        (lambda z, u: np.exp(z), math.exp(0.5)),
+        (lambda z, u: z + 30 * (u < 0.004), 0.12),
+        (lambda z, u: np.where(u < 0.01, 10 * z, z) ** 2, 1.99),
+    ],
+)
+def test_a_long_tail_with_a_finite_variance_is_not(make, mean, rng):
+    x = make(rng.normal(size=(1, 100_000)), rng.random((1, 100_000)))
+    assert_agrees(draws_of(x, 0 * x, np.zeros(64)).estimate("x"), mean, within=0.07)
+
+
+def test_the_mean_of_an_angle_is_its_direction(rng):
+    class Turning(ff.Phi4Chain):
+        @property
+        def angles(self):
+            return {"x": (-180, 180)}
+
+    def mean(x):
+        samples = draws_of((x + 180) % 360 - 180, 0 * x, np.zeros(64))
+        return replace(samples, system=Turning(sites=1)).estimate("x")
+
+    across_the_end = mean(rng.normal(170, 30, (1, 10_000)))
+    assert_agrees(across_the_end, 170, within=0.35)
+    assert across_the_end.error > 0.25
+    assert "no mean direction" in mean(rng.uniform(-180, 180, (1, 10_000))).reason
+
+
+def test_pooling_gives_true_errors_where_the_draws_lack_a_mode(rng):
+    """p is N(0, 1) with 3% of it moved to 9. The flow is N(0, 1.2^2)."""
+
+    def at(x):
+        density = np.logaddexp(norm.logpdf(x) + math.log(0.97), norm.logpdf(x, 9) + math.log(0.03))
+        return density - norm.logpdf(x, scale=1.2)
+
+    deviations = []
+    for _ in range(200):
+        drawn = 1.2 * rng.normal(size=(1, 8000))
+        x = correlated(rng, 0.5, (8, 500)) + 9 * (rng.random((8, 500)) < 0.03)
+        pooled = pool(draws_of(drawn, at(drawn), np.zeros(64)), chains_of(x, log_weight=at(x)))
+        exact = {"x": 0.27, "log_z": 0, "delta_f.minus": math.log(0.515 / 0.485)}
+        deviations.append([pooled.estimate(name).deviation(value) for name, value in exact.items()])
+    assert np.abs(np.mean(deviations, 0)).max() < 4 / math.sqrt(200)
+    assert np.std(deviations, 0) == pytest.approx(1, abs=4 / math.sqrt(400))

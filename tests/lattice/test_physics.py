@@ -1,6 +1,7 @@
 """Clusters, correlators, reweighting and the effective potential, against independent answers."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyerrors
@@ -9,6 +10,8 @@ import torch
 from helpers import assert_agrees, catalogue, free_field, reference
 
 import fieldflow as ff
+from fieldflow.lattice import edge
+from fieldflow.lattice.potential import MeanForce
 
 SHAPE, M2 = (4, 10), 0.36
 
@@ -165,3 +168,39 @@ def test_weights_carried_from_a_smaller_lattice_beat_a_fresh_start(device):
     carried, fresh = (f.log_prob(points.flatten(1).to(device)).mean() for f in flows)
     assert carried > fresh + 3
     assert large.model_copy(update={"shape": (64, 64)}).smaller().shape == (32, 32)
+
+
+def test_a_free_energy_difference_allows_for_a_shared_seed(device):
+    """With the same random numbers and nearly the same flow, most of the error cancels."""
+    flow, nearby = ff.train(free(), steps=5, device=device), free(m2=0.37)
+    exact = free_field(SHAPE, M2)["log_z"] - free_field(SHAPE, 0.37)["log_z"]
+    start = ff.neural_is(free(), flow, draws=8000)
+    errors = []
+    for options in ({}, {"seed": 1}, {"draws": 7000}):
+        found = ff.free_energy_difference(
+            start, ff.neural_is(nearby, flow, **{"draws": 8000} | options)
+        )
+        assert_agrees(found, exact, within=0.03)
+        errors.append(found.error)
+    paired, independent, unpaired = errors
+    assert 2 * paired < independent < unpaired
+
+
+def test_reweighting_keeps_a_state_in_doubt(tilted_chain, chain_flow):
+    draws = ff.neural_is(tilted_chain, chain_flow, draws=20_000)
+    log_weight, rare = draws.chunks[0]["log_weight"], draws.chunks[0]["series/population.plus"]
+    log_weight[rare] += np.random.default_rng(0).exponential(size=rare.sum()) - 8
+    moved = ff.reweight(replace(draws), ff.Phi4Chain(sites=64, b=0.0101))
+    assert moved.doubtful_states == ["plus"]
+    profile = moved.surface("magnetization", bins=2, limits=(-1, 1))
+    assert np.isnan(profile.value).tolist() == [False, True]
+
+
+def test_an_edge_whose_run_has_not_converged_is_withheld(monkeypatch):
+    forces = MeanForce.forces
+    monkeypatch.setattr(MeanForce, "forces", lambda job: forces(job) + np.arange(2)[:, None, None])
+    monkeypatch.setattr(edge, "STEPS", (21,))
+    system = ff.Phi4Chain(sites=4, b=0.021)
+    draws = ff.neural_is(system, ff.train(system, steps=150, device="cpu"), draws=20_000)
+    assert "did not converge" in draws.estimate("delta_f.minus").reason
+    assert draws.estimate("magnetization").reason is None

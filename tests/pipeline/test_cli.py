@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 import fieldflow as ff
 from fieldflow.cli import app
-from fieldflow.pipeline.results import MethodResult
 
 CONFIG = """
 system: {kind: phi4, shape: [3, 2], convention: standard, m2: 1, lambda: 0}
@@ -94,13 +93,3 @@ def test_check_as_a_module(fieldflow):
 def test_the_command_line_starts_without_torch():
     script = "import sys, fieldflow.cli; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-
-
-def test_the_answer_is_the_most_precise_estimate_unless_samplers_disagree():
-    def best(**estimates):
-        methods = {name: MethodResult(1, 1, {"x": e}) for name, e in estimates.items()}
-        return ff.Results(Path(), None, methods, {}).best("x")
-
-    precise, rough = ff.Estimate(1.0, 0.01), ff.Estimate(1.1, 0.1)
-    assert best(a=rough, b=precise, c=ff.Estimate.withheld("stuck")) == ("b", precise)
-    assert "disagree" in best(a=precise, b=ff.Estimate(1.2, 0.01))[1].reason

@@ -110,11 +110,15 @@ def test_deep_wells_on_every_site_are_not_missed(device):
     phi = np.linspace(-2, 2, 800)
     half = np.exp((59 * phi**2 - 30 * phi**4) / 2)
     transfer = half[:, None] * np.exp(0.2 * np.outer(phi, phi)) * half * (phi[1] - phi[0])
-    exact = np.log(np.sum(np.linalg.eigvalsh(transfer) ** 8))
+    powers = [np.linalg.matrix_power(transfer, n) for n in range(9)]
+    z = powers[8].trace()
+    square = np.mean([(phi * powers[n] * phi[:, None] * powers[8 - n]).sum() for n in range(8)]) / z
     flow = ff.train(system, steps=100, device=device)
-    for sampler in (ff.neural_is, ff.flow_mcmc):
-        estimate = sampler(system, flow, draws=20_000).estimate("log_z")
-        assert estimate.reason or abs(estimate.deviation(exact)) < 4
+    draws = ff.neural_is(system, flow, draws=20_000)
+    chains = ff.flow_mcmc(system, flow, draws=20_000, chains=64, flow_steps=1)
+    assert_agrees(chains.estimate("magnetization_squared"), square, within=0.003)
+    for estimate in (draws.estimate("log_z"), chains.estimate("log_z")):
+        assert estimate.cause == "uneven_weights" or abs(estimate.deviation(np.log(z))) < 4
 
 
 def test_errors_include_float32_rounding(device):
