@@ -37,7 +37,7 @@ class Divergence:
     search: Search
     """Its target gives NaN where the arithmetic fails."""
     limits: Tensor
-    """How low and how high each coordinate can go within the precision, (2, dim)."""
+    """How low and how high each coordinate can go within the precision, or NaN, (2, dim)."""
     epsilon: float
 
     @torch.no_grad()
@@ -75,6 +75,7 @@ class Divergence:
         points, scales = starts.clone(), torch.where(pinned, 1.0, first_scales)
         noise = self.search.noise(DRAWS, self.search.dim)
         reached, heights = torch.zeros_like(room), torch.zeros_like(room)
+        moves, growth, strides = 0 * points, torch.ones_like(scales), torch.ones_like(room)
         ways: list[list[tuple[float, float]]] = [[] for _ in lines]
         active = (room > 0).nonzero()[:, 0]
         for distance in DISTANCES:
@@ -83,9 +84,13 @@ class Divergence:
             goal = room[active].clamp(max=distance)
             stride = (goal - reached[active])[:, None]
             straight = points[active] + stride * lines[active]
-            moved, spread, height, mass = self._section(
-                points[active], straight, pinned[active], scales[active], noise
-            )
+            # Each may stay, change as it did last time, or do so in proportion to the stride.
+            places = [straight, points[active] + moves[active], points[active]]
+            powers = (0, 1, stride / strides[active, None])
+            widths = [
+                (scales[active] * growth[active] ** power).clamp(max=1e60) for power in powers
+            ]
+            moved, spread, height, mass = self._section(places, widths, pinned[active], noise)
             blurred = (spread < 300 * self.epsilon * moved.abs()) & ~pinned[active]
             # Where the arithmetic gives out, the verdict rests on the way so far.
             lost = self._overflows(moved, height) | (blurred.any(1) & height.isfinite())
@@ -97,7 +102,11 @@ class Divergence:
                 *(x.tolist() for x in (active, goal, mass[going])), strict=True
             ):
                 ways[index].append((far, weight))
-            lines[active] = (moved[going] - points[active]) / stride[going]
+            moves[active], strides[active] = moved[going] - points[active], stride[going, 0]
+            lines[active], growth[active] = (
+                moves[active] / stride[going],
+                spread[going] / scales[active],
+            )
             points[active], scales[active] = moved[going], spread[going]
             reached[active], heights[active] = goal, height[going]
             active = active[goal < room[active]]
@@ -135,9 +144,13 @@ class Divergence:
         return coordinates[chosen], signs[chosen], lines[better, index][chosen]
 
     def _section(
-        self, last: Tensor, straight: Tensor, pinned: Tensor, scales: Tensor, noise: Tensor
+        self, places: list[Tensor], widths: list[Tensor], pinned: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The top of each cross-section, with its scales, its height and its log weight."""
+        """The top of each cross-section, with its scales, its height and its log weight.
+
+        It starts from the best of the guesses. The first place gives the pinned coordinate.
+        """
+        straight = places[0]
 
         def across(points: Tensor) -> Tensor:
             """A unit Gaussian stands in for the pinned coordinate."""
@@ -153,8 +166,14 @@ class Divergence:
         def highest(trials: Tensor) -> Tensor:
             return trials[torch.arange(len(trials)), heights(trials).argmax(1)]
 
+        def log_weight(points: Tensor, matrices: Tensor) -> Tensor:
+            excess = heights(points[:, None] + noise @ matrices) + noise.square().sum(1) / 2
+            return excess.median(1).values + log_volume(matrices)
+
+        points = highest(torch.stack(places, 1).where(~pinned[:, None], 0.0))
+        fits = torch.stack([log_weight(points, width.diag_embed()) for width in widths])
+        scales = torch.stack(widths)[fits.nan_to_num(-math.inf).argmax(0), range(len(points))]
         search, matrices = replace(self.search, target=across), scales.diag_embed()
-        points = highest(torch.stack([last, straight], 1).where(~pinned[:, None], 0.0))
         for _ in range(NEWTON_STEPS if self._work <= MOST_WORK else 0):
             before, old = across(points), scales
             slope, matrices, scales = search.curvature(points, scales)
@@ -164,8 +183,7 @@ class Divergence:
                 (across(points) > before + 1e-3).any() or ((scales / old).log().abs() > 0.1).any()
             ):
                 break
-        excess = heights(points[:, None] + noise @ matrices) + noise.square().sum(1) / 2
-        mass = excess.median(1).values + log_volume(matrices)
+        mass = log_weight(points, matrices)
         spread = 1 / torch.linalg.inv_ex(matrices).inverse.norm(dim=2)
         return torch.where(pinned, straight, points), spread, across(points), mass
 

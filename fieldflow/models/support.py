@@ -57,7 +57,7 @@ class Support:
     def limits(self, dim: int, precision: torch.finfo) -> Tensor:
         """The least and greatest points whose coordinates are told from the bounds, (2, dim).
 
-        Their squares and those of their inverses are finite too.
+        Their squares and those of their inverses are finite too. A periodic coordinate has NaN.
         """
         largest = precision.max**0.45
         limits = torch.tensor([[-largest], [largest]], dtype=torch.float64).repeat(1, dim)
@@ -66,7 +66,7 @@ class Support:
             ends = gaps.clamp(min=1 / largest).log() * gaps.new_tensor([[1], [-1]])
             if kind == "beyond":
                 ends[1] = math.log(largest)
-            limits[:, index.long()] = 0 * ends if kind == "circle" else ends
+            limits[:, index.long()] = math.nan if kind == "circle" else ends
         return limits
 
     def inverse(self, coordinates: Tensor) -> Tensor:

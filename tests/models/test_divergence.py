@@ -18,6 +18,11 @@ def flat_log_scale(x):
     return (-((DATA - x[:, :1]) ** 2) / (2 * variance) - variance.log() / 2).sum(1)
 
 
+def two_cases(x):
+    """Too few for flat priors on a mean and a standard deviation."""
+    return (-(((DATA[:2] - x[:, :1]) / x[:, 1:]) ** 2) / 2 - x[:, 1:].log()).sum(1)
+
+
 def plateau(x, depth):
     return torch.logaddexp(-(x**2) / 2, x.new_tensor(-depth))
 
@@ -41,6 +46,7 @@ def funnel(x):
         (2, lambda x: plateau(x[:, 0], 60.0) - (x[:, 1] - x[:, 0] ** 2) ** 2, {}, "also moves"),
         (1, lambda x: -np.log(np.hypot(1, x[:, 0])), {}, "x.0 goes"),
         (1, lambda x: -(x.log() + x)[:, 0], POSITIVE, "x.0 goes to its bound 0"),
+        (2, two_cases, {"bounds": [(None, None), (0, None)]}, "infinity"),
         (1, lambda x: (x.log() - (1 - x).log())[:, 0], {"bounds": (0, 1)}, "its bound 1"),
         (1, lambda x: (x - (1 + x.exp()).log())[:, 0], {}, "x.0 goes to +infinity"),
     ],
@@ -62,6 +68,7 @@ def test_a_divergent_integral_is_named(dim, log_prob, options, direction):
         (2, lambda x: torch.where(x[:, 1] > -1e5, flat_log_scale(x), -1e300), {}),
         (1, lambda x: -(0.999 * x.log() + 0.001 * x)[:, 0], POSITIVE),
         (1, lambda x: 0 * x[:, 0], {"bounds": (0, 1), "periodic": [0]}),
+        (1, lambda x: (2 * math.pi * x[:, 0]).cos() / 100, {"bounds": (0, 1), "periodic": [0]}),
     ],
 )
 def test_a_proper_density_raises_no_alarm(dim, log_prob, options):
