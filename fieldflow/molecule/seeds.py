@@ -18,7 +18,7 @@ from fieldflow.molecule.rings import HIGHEST, FormSearch, Site, are_alike, flexi
 
 MOST_COMBINATIONS, MOST_FOLDS = 256, 16
 TELLS_APART = math.radians(20)
-REACH = 2  # in bonds from a ring system: the atoms that feel its form
+REACH = 4  # in bonds from a ring system: the atoms that feel its form
 
 
 class Folds(NamedTuple):
