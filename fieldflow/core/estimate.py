@@ -11,6 +11,7 @@ class Cause(StrEnum):
 
     FEW_DRAWS = "few_draws"
     FEW_VISITS = "few_visits"
+    RARE_EVENTS = "rare_events"
     UNEVEN_WEIGHTS = "uneven_weights"
     STUCK = "stuck"
     MISSED_PART = "missed_part"

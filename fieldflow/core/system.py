@@ -134,6 +134,13 @@ class System(ABC):
         """Membership of unnamed regions that may hold rare basins, (batch, regions)."""
         return points.new_zeros(len(points), 0, dtype=torch.bool)
 
+    def forms_like(self, points: Tensor) -> list[nn.Module]:
+        """For basins that the user has not named, such as a ring's folds.
+
+        Each maps points of this device and dtype to their membership, (batch, forms).
+        """
+        return []
+
     @abstractmethod
     def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         """The system's own observables, each (batch,)."""

@@ -351,7 +351,8 @@ class Samples(ABC):
         if self.coverage and (values := self.coverage.values(observables, periods)) is not None:
             error = self.error_with_missed(error, (values - means) @ slopes)
         if effective_count(np.square(terms / error)) < MIN_DRAWS_BEHIND_ERROR:
-            raise Withheld("a handful of draws set its error bar. Take more draws, or train longer")
+            reason = "a handful of draws set its error bar. Take more draws, or train longer"
+            raise Withheld(reason, Cause.RARE_EVENTS)
         unit = terms / terms.std()
         require_linear(function, means, (series * unit).mean((1, 2)) * error / terms.std(), error)
         scaled = slopes / error

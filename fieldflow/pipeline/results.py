@@ -21,8 +21,9 @@ from fieldflow.pipeline.verdicts import POOLED, cross_checked, was_caught_out
 
 ADDED = {
     "flow_mcmc": "the flow's draws failed their checks, so the run added flow_mcmc",
-    "local_mcmc": "the samplers missed a part that clusters reach, so the run added local_mcmc",
+    "local_mcmc": "the samplers seldom reached a part that matters, so the run added local_mcmc",
     "annealed": "the flow was too weak for the plain samplers, so the run annealed from it",
+    POOLED: "the chains reach a part that the flow lacks, so the run pooled neural_is with them",
 }
 
 
@@ -144,7 +145,10 @@ class Results:
         offered = {method: result.estimates[name] for method, result in self.methods.items()}
         if not (passed := self.passed(name)):
             causes = {estimate.cause for estimate in offered.values()}
-            reasons = (f"{method}: {estimate.reason}" for method, estimate in offered.items())
+            by_reason = defaultdict(list)
+            for method, estimate in offered.items():
+                by_reason[estimate.reason].append(method)
+            reasons = (f"{', '.join(methods)}: {why}" for why, methods in by_reason.items())
             gravest = next((cause for cause in reversed(Cause) if cause in causes), None)
             return None, Estimate.withheld("; ".join(reasons), gravest)
 

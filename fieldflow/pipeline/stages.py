@@ -37,6 +37,9 @@ SAMPLERS: dict[str, Any] = {
 }
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
+RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
+FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
+PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE}
 
 
 class Stages:
@@ -80,13 +83,12 @@ class Stages:
 
     def _chains_to_add(self) -> str | None:
         """Those whose local steps may lead to what an answer was withheld for lacking."""
-        if not self.config.sample.chains_if_missed:
+        if not (self.flow and self.config.sample.chains_if_missed):
             return None
         causes = self._causes()
-        flow_faults = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
-        if "flow_mcmc" not in self.methods and causes & flow_faults:
+        if "flow_mcmc" not in self.methods and causes & (RARE_PARTS | FLOW_FAULTS):
             return "flow_mcmc"
-        if "local_mcmc" not in self.methods and Cause.MISSED_PART in causes and self._has_clusters:
+        if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._has_clusters:
             return "local_mcmc"
         return None
 
@@ -106,7 +108,7 @@ class Stages:
         if any(checkpoint_files(self.folder.path, "annealed")):
             return True
         plain = self.samples["neural_is"]
-        withheld = self._causes() - {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE}
+        withheld = self._causes() - PAST_SAMPLING
         return bool(withheld) and plain.fault is not None and plain.draws >= FALLBACK_DRAWS
 
     def _results(self) -> Results:

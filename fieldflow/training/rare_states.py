@@ -1,10 +1,9 @@
 """Keeping rare states in the flow."""
 
 import math
-from typing import Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from fieldflow.core.system import System
@@ -13,14 +12,6 @@ MEMORY_STEPS = 50
 LARGEST_REGION_LIFT = math.log(30)
 METASTABLE_SHARE = 0.05
 FORM_SHARE, ALL_FORMS_SHARE, LARGEST_FORM_LIFT = 0.1, 0.5, math.log(100)
-
-
-@runtime_checkable
-class HasForms(Protocol):
-    """A system that knows of basins which the user has not named, such as a ring's folds."""
-
-    def forms_like(self, points: Tensor) -> list[nn.Module]:
-        """Maps from points of this device and dtype to membership, (batch, forms)."""
 
 
 class RareStates:
@@ -39,7 +30,7 @@ class RareStates:
         held = system.in_states(walkers).double().mean(0)
         regions = held.new_ones(system.in_regions(walkers).shape[1])
         metastable = held * len(held) >= METASTABLE_SHARE
-        self.forms = system.forms_like(walkers) if isinstance(system, HasForms) else []
+        self.forms = system.forms_like(walkers)
         forms = held.new_ones(sum(member(walkers).shape[1] for member in self.forms))
         form_share = min(FORM_SHARE, ALL_FORMS_SHARE / max(1, len(forms)))
         shares = [style.rare_share * metastable, style.region_share * regions, form_share * forms]
