@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.chunks import SERIES, Chunk
+
+LEAST_LENGTH = 6  # of the mean unit vector, in its errors
 
 Periods = Mapping[str, tuple[float, float]]
 
@@ -48,3 +51,14 @@ def of_components(
         return function(*arguments)
 
     return joined
+
+
+def require_direction(
+    name: str, means: np.ndarray, terms: np.ndarray, error_of: Callable[[np.ndarray], float]
+) -> None:
+    """From the means and the bins of an angle's cosine and sine."""
+    if means @ means < LEAST_LENGTH * error_of(np.tensordot(means, terms, 1)):
+        raise Withheld(
+            f"the angle {name} is spread around its period, and has no mean direction. Ask for "
+            "its profile, or for the populations of states"
+        )

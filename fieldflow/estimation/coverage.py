@@ -6,7 +6,7 @@ its share of p, say how far the estimate is off.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,34 +15,11 @@ import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.angles import Periods, component_values
-from fieldflow.estimation.chunks import NOTES, PROBES, SERIES, Chunk
+from fieldflow.estimation.chunks import SERIES, Chunk
+from fieldflow.estimation.probes import CLUSTERS, WALKERS
 
-WALKERS, CLUSTERS = "walkers", "clusters"
-"""Two sources of probes. Any other is a symmetry, whose probes are images of the flow's draws."""
-
-MARGIN = math.log(2)  # over the reach, since an exact flow's weights differ only by rounding
 MOST_MISSED = 0.02  # of the whole or of a state. Beyond it, all their estimates are withheld
 MOST_SHIFT = 2.0  # in errors. A smaller shift is added to the error
-
-
-def stored_probes(chunks: Sequence[Chunk], states: Sequence[str]) -> Chunk | None:
-    """The latest probes, as a chunk whose arrays have one row for each."""
-    for chunk in reversed(chunks):
-        if f"{PROBES}source" in chunk:
-            return {key.removeprefix(PROBES): chunk[key] for key in chunk if key.startswith(PROBES)}
-    if f"{NOTES}walker_log_weight" not in (notes := chunks[-1]):
-        return None
-    # Up to release 0.4.0, a run stored one weight for each walker, and no observables.
-    log_weight, inside = notes[f"{NOTES}walker_log_weight"], notes[f"{NOTES}walker_states"]
-    ones = np.ones(len(log_weight))
-    return {
-        "log_weight": log_weight,
-        "source": np.full(len(ones), WALKERS),
-        "walker": np.arange(len(ones)),
-        "portion": ones,
-        "log_least": -np.inf * ones,
-        "log_most": np.inf * ones,
-    } | {f"{SERIES}population.{state}": row for state, row in zip(states, inside.T, strict=True)}
 
 
 class Missed(NamedTuple):
@@ -61,59 +38,16 @@ class Coverage:
     """A sampler's probes, one row each."""
 
     probes: Chunk
-    shares: np.ndarray
     log_leverage: np.ndarray
     """The part of a mean that one draw there would hold, or -inf where the sampler reached."""
-    counted: np.ndarray
-    """Whether the share comes from counting walkers, which is noisy, and not from annealing."""
+    shares: np.ndarray
+    is_counted: np.ndarray
     is_stranded: np.ndarray
-    """Whether the walker spends most of its time beyond the sampler's reach."""
+    """These three are the fields of `Shares`."""
     draws: float
     remedy: str
     landmarks: Sequence[str]
     """Observables by which to say where a missed part lies."""
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def of(
-        cls,
-        probes: Chunk,
-        log_z: float,
-        draws: float,
-        reach: Mapping[str | None, float],
-        populations: Mapping[str, float],
-        remedy: str,
-        landmarks: Sequence[str],
-    ) -> "Coverage":
-        """`reach` is the largest log weight that the sampler came to, overall and in each state."""
-        log_weight = np.nan_to_num(probes["log_weight"], nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        portion, by_walkers = probes["portion"], probes["source"] == WALKERS
-        inside = {state: probes[f"{SERIES}population.{state}"] for state in populations}
-        limits = [np.where(inside[state], reach[state], np.inf) for state in inside]
-        beyond = log_weight > np.min([*limits, np.full_like(log_weight, reach[None])], 0) + MARGIN
-        log_leverage = np.where(beyond, log_weight - log_z - math.log(draws), -np.inf)
-
-        sources = np.unique(probes["source"], return_inverse=True)[1]
-        shares = portion / np.bincount(sources, portion)[sources]
-        walker = np.where(by_walkers, probes["walker"] + 1, 0)
-        time_away = np.bincount(walker, portion * (log_leverage > -math.log(draws) / 2))[walker]
-        is_stranded = by_walkers & (time_away >= 0.5)
-
-        # Walkers start in every state alike, so they take their state's weight from the sampler.
-        factors = np.ones_like(shares)
-        for state in sorted(populations, key=lambda state: -populations[state]):
-            members = inside[state] & by_walkers
-            factors[members & ~is_stranded] = populations[state] / shares[members].sum()
-        shares = np.minimum(factors * shares, portion * np.exp(probes["log_most"] - log_z))
-
-        # Several walkers may share a basin, so only the heaviest that is known gets all of it.
-        least = np.where(is_stranded, probes["log_least"] - log_z, -np.inf)
-        heaviest = (walker == walker[least.argmax()]) & np.isfinite(least)
-        share = np.exp(least.max() - np.logaddexp(0, least.max()))
-        heaviest &= share > shares[is_stranded].sum()
-        if heaviest.any():
-            shares = np.where(heaviest, share * portion / portion[heaviest].sum(), shares)
-        return cls(probes, shares, log_leverage, ~heaviest, is_stranded, draws, remedy, landmarks)
 
     @cached_property
     def missed_weight(self) -> Missed:
@@ -161,7 +95,7 @@ class Coverage:
         for source in np.unique(self.probes["source"][is_missed]):
             shares = self.shares * (is_missed & (self.probes["source"] == source))
             parts = np.where(shares > 0, shares * influence, 0.0)
-            noise = np.linalg.norm(np.bincount(walker, parts * self.counted))
+            noise = np.linalg.norm(np.bincount(walker, parts * self.is_counted))
             found.append(Missed(abs(float(parts.sum())), float(noise), shares, str(source)))
         return max(found, key=lambda missed: missed.shift)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
+from fieldflow.estimation.chunks import CONFIGURATIONS, PROBES, SERIES, Chunk
 
 Observable = Callable[[Tensor], Tensor]
 """A function of configurations, (batch, *shape) -> (batch,)."""
@@ -15,7 +16,7 @@ def evaluate(
     observables: Mapping[str, Observable], configurations: Tensor, taken: Container[str]
 ) -> dict[str, Tensor]:
     """The observables on a batch of configurations, under names that are not `taken`."""
-    measured = {}
+    found = {}
     for name, function in observables.items():
         if name in taken:
             raise InputError(f"the observable name {name!r} is taken. Choose another")
@@ -27,5 +28,16 @@ def evaluate(
                 f"configurations of shape {tuple(configurations.shape)}. "
                 "It must give one real number for each configuration"
             )
-        measured[name] = values.detach().to(torch.float64, copy=True)
-    return measured
+        found[name] = values.detach().to(torch.float64, copy=True)
+    return found
+
+
+def measured(chunk: Chunk, observables: Mapping[str, Observable], taken: Container[str]) -> Chunk:
+    """The chunk with these observables of its stored configurations: its draws' and its probes'."""
+    series = {}
+    for table, axes in (("", 2), (PROBES, 1)):
+        if table + CONFIGURATIONS in chunk:
+            stored = torch.from_numpy(chunk[table + CONFIGURATIONS])
+            for name, row in evaluate(observables, stored.flatten(0, axes - 1), taken).items():
+                series[table + SERIES + name] = row.view(stored.shape[:axes]).numpy()
+    return {**chunk, **series}

@@ -16,20 +16,31 @@ from torch import Tensor
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause, Estimate, Withheld, failure_of
 from fieldflow.core.system import System
-from fieldflow.estimation.angles import component_values, components, of_components
+from fieldflow.estimation.angles import (
+    component_values,
+    components,
+    of_components,
+    require_direction,
+)
 from fieldflow.estimation.chunks import (
     CONFIGURATIONS,
     NOTES,
-    PROBES,
     SERIES,
     Chunk,
     Series,
     column,
     kept_draws,
 )
-from fieldflow.estimation.coverage import Coverage, stored_probes
+from fieldflow.estimation.coverage import Coverage
 from fieldflow.estimation.moments import Bins, Moments, moments_of
-from fieldflow.estimation.observables import Observable, evaluate
+from fieldflow.estimation.observables import Observable, measured
+from fieldflow.estimation.probes import (
+    Reach,
+    log_weights_beyond,
+    reach_of,
+    shares_of,
+    stored_probes,
+)
 from fieldflow.estimation.propagation import linearise, require_linear
 from fieldflow.estimation.surface import Surface, histogram_free_energy
 from fieldflow.estimation.tails import require_finite_variance
@@ -41,7 +52,6 @@ if TYPE_CHECKING:
 MIN_ESS = 100
 MIN_VISITS = 25
 MIN_DRAWS_BEHIND_ERROR = 5
-LEAST_RESULTANT = 6  # errors by which the mean unit vector of an angle must differ from zero
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,18 +139,8 @@ class Samples(ABC):
 
     def measure(self, **observables: Observable) -> Self:
         """The `kept` samples with more observables, measured on their configurations."""
-        taken, kept, chunks = [*self.series, *self.system.quantities], self.kept, []
-        for chunk in kept.chunks:
-            series = {}
-            for table, axes in (("", 2), (PROBES, 1)):
-                if table + CONFIGURATIONS in chunk:
-                    stored = torch.from_numpy(chunk[table + CONFIGURATIONS])
-                    for name, row in evaluate(
-                        observables, stored.flatten(0, axes - 1), taken
-                    ).items():
-                        series[table + SERIES + name] = row.view(stored.shape[:axes]).numpy()
-            chunks.append({**chunk, **series})
-        return replace(kept, chunks=chunks)
+        taken, kept = [*self.series, *self.system.quantities], self.kept
+        return replace(kept, chunks=[measured(chunk, observables, taken) for chunk in kept.chunks])
 
     def surface(
         self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)
@@ -198,12 +198,15 @@ class Samples(ABC):
     @cached_property
     def coverage(self) -> Coverage | None:
         """None for a sampler that has no flow."""
-        if (probes := stored_probes(self.chunks, self.system.state_names)) is None:
+        states, quantities = self.system.state_names, self.system.quantities
+        if (probes := stored_probes(self.chunks, states)) is None:
             return None
-        populations = {state: self.share(state) for state in self.system.state_names}
-        plain = set(self.system.quantities) - self.system.angles.keys()
-        words = self.remedy, [name for name in self.series if name in plain]
-        return Coverage.of(probes, self.rough_log_z, self.draws, self.reach, populations, *words)
+        log_z, log_draws = self.rough_log_z, math.log(self.draws)
+        log_leverage = log_weights_beyond(probes, self.reach) - log_z - log_draws
+        populations = {state: self.share(state) for state in states}
+        shares = shares_of(probes, log_leverage > -log_draws / 2, log_z, populations)
+        landmarks = [n for n in self.series if n in quantities and n not in self.system.angles]
+        return Coverage(probes, log_leverage, *shares, self.draws, self.remedy, landmarks)
 
     @property
     def rough_log_z(self) -> float:
@@ -211,19 +214,8 @@ class Samples(ABC):
         raise NotImplementedError
 
     @cached_property
-    def reach(self) -> dict[str | None, float]:
-        """The largest log weight that the sampler came to: overall, and in each state.
-
-        Of many chains the third counts, since one may go far by a chance that seldom recurs.
-        """
-        states: list[str | None] = [None, *self.system.state_names]
-        largest = np.full((len(states), self.bins.chains), -np.inf)
-        for chunk in self.chunks:
-            log_weight = chunk["log_weight"]
-            for row, state in zip(largest, states, strict=True):
-                inside = True if state is None else chunk[f"{SERIES}population.{state}"]
-                np.maximum(row, log_weight.max(1, where=inside, initial=-np.inf), out=row)
-        return dict(zip(states, np.sort(largest)[:, -3:][:, 0], strict=True))
+    def reach(self) -> Reach:
+        return reach_of(self.chunks, self.system.state_names, self.bins.chains)
 
     @property
     def doubtful_states(self) -> list[str]:
@@ -368,12 +360,7 @@ class Samples(ABC):
         elif not np.isfinite(moments.means[rows]).all():
             raise Withheld(f"{name} is not finite at some draws", Cause.ARITHMETIC)
         elif name in self.system.angles:
-            radial = np.tensordot(means := moments.means[rows], moments.terms[rows], 1)
-            if means @ means < LEAST_RESULTANT * self.standard_error(radial):
-                raise Withheld(
-                    f"the angle {name} is spread around its period, and has no mean direction. "
-                    "Ask for its profile, or for the populations of states"
-                )
+            require_direction(name, moments.means[rows], moments.terms[rows], self.standard_error)
         elif name not in self._light_tailed:
             pieces = ((chunk[SERIES + name], self.weights_of(chunk)) for chunk in self.chunks)
             require_finite_variance(name, moments.terms[rows], pieces)

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from fieldflow.core.flow import Flow
 from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
-from fieldflow.estimation.coverage import CLUSTERS, WALKERS
+from fieldflow.estimation.probes import CLUSTERS, WALKERS
 from fieldflow.kernels.basins import weigh_basins
 from fieldflow.kernels.independence import Weighted
 from fieldflow.kernels.kernel import Kernel

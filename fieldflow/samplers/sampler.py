@@ -12,7 +12,7 @@ from fieldflow.core.job import Job
 from fieldflow.core.options import Compile
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import System
-from fieldflow.estimation.coverage import WALKERS
+from fieldflow.estimation.probes import WALKERS
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.foreign import as_flow
 from fieldflow.samplers.prober import Prober, Probes
