@@ -6,6 +6,7 @@ import normflows as nf
 import pytest
 import torch
 from helpers import catalogue, random_flow, seeded
+from made_up_rings import beads
 
 import fieldflow as ff
 from fieldflow.flows.basis import Basis
@@ -37,6 +38,7 @@ SYSTEMS = {
 PERIODIC = [name for name in SYSTEMS if not name.startswith("chain")]
 SYMMETRIC = [name for name in SYSTEMS if not name.endswith("tilted")]
 SYSTEMS["molecule"] = catalogue("alanine_dipeptide")
+SYSTEMS["ring"] = beads()
 SYSTEMS["generic"] = ff.Banana(dim=4)
 SYSTEMS["funnel"] = ff.Funnel(dim=3, beta=2)
 SYSTEMS["mixture"] = ff.GaussianMixture(dim=2, separation=8)
@@ -75,7 +77,9 @@ def test_log_determinant_matches_autograd(name):
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_tails(name):
     flow, z = case(name)
-    angles = 5 if name == "molecule" else 0  # a circle has no tails
+    angles = (
+        flow.bijection.layers[0].count if name in ("molecule", "ring") else 0
+    )  # a circle has no tails
     z[:, angles:] *= torch.logspace(0.5, 1.3, len(z))[:, None]
     x, _ = flow.bijection(z)
     torch.testing.assert_close(flow.bijection.inverse(x)[0], z, atol=1e-4, rtol=1e-4)

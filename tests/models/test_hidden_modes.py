@@ -97,5 +97,5 @@ def test_only_a_state_that_is_shown_to_be_a_tail_gets_a_starting_point(gradient)
     system = mixture(20, [(1, 1.0, 0)], gradient, states=states, starting_points=start)
     points = system.starting_points(system.log_prob, 64, seeded())
     assert system.in_states(points).any(0).tolist() == [True, True, False, True, False]
-    settled, _ = settle_walkers(system, system.log_prob, 64, torch.float64, seeded())
+    settled, *_ = settle_walkers(system, system.log_prob, 64, torch.float64, seeded())
     assert settled.abs().max() < 5

@@ -24,7 +24,7 @@ def test_the_analytic_flows_are_exact_at_the_stated_quality(system):
     ("system", "steps", "log_prob"),
     [
         (ff.Gaussian(dim=4, t=0.6), 0, -2 * math.log(2 * math.pi * math.e)),
-        (ff.Funnel(dim=4), 200, -2 * math.log(2 * math.pi * math.e) - math.log(3) / 2),
+        (ff.Funnel(dim=4), 400, -2 * math.log(2 * math.pi * math.e) - math.log(3) / 2),
         (ff.Banana(dim=2), 300, -math.log(20 * math.pi * math.e)),
         (
             ff.GaussianMixture(dim=16, separation=3),
