@@ -9,6 +9,7 @@ import torch
 from helpers import ROOT, assert_agrees, catalogue, reference
 
 import fieldflow as ff
+from fieldflow.estimation.pooled import can_pool
 
 MOLECULES = ROOT.parent / "shared" / "molecules"
 STRIP = reference("lattice_32x4")
@@ -45,11 +46,22 @@ def test_the_flows_draws_on_the_strip_are_judged_quantity_by_quantity(strip):
     assert draws.estimate("binder").cause == "missed_part"
     assert "Use flow_mcmc" in draws.estimate("binder").reason
 
-    later = draws.measure(wall=lambda phi: phi.mean((1, 2)).abs().neg().exp())
+    def wall(phi):
+        return phi.mean((1, 2)).abs().neg().exp()
+
+    later = draws.measure(wall=wall)
     nearby = ff.reweight(draws, catalogue("lattice_32x4").model_copy(update={"kappa": 0.2901}))
     assert later.estimate("wall").cause == nearby.estimate("binder").cause == "missed_part"
+    assert nearby.measure(wall=wall).estimate("wall").cause == "missed_part"
     barrier = draws.surface("abs_magnetization", bins=10, limits=(0, 2.5)).value
     assert math.isnan(barrier[4]) and barrier[7] == 0
+
+
+def test_only_samples_of_one_flow_are_pooled(strip):
+    draws, chains = strip.samples["neural_is"], strip.samples["flow_mcmc"]
+    other = ff.neural_is(strip.system, ff.train(strip.system, steps=0, device="cpu"), draws=100)
+    assert can_pool(draws, chains)
+    assert not can_pool(other, chains)
 
 
 def test_neutra_is_caught_missing_the_strips_walls(strip):

@@ -18,6 +18,12 @@ from fieldflow.estimation.moments import Moments
 from fieldflow.estimation.weighted import WeightedDraws
 
 
+def can_pool(draws: WeightedDraws, chains: Chains) -> bool:
+    """Whether they have the same observables, and weights from the same flow."""
+    first, second = (samples.chunks[-1].get(f"{NOTES}flow") for samples in (draws, chains))
+    return bool(first == second) and draws.series.names == chains.series.names
+
+
 def pool(draws: WeightedDraws, chains: Chains) -> "Pooled":
     """c is the ratio of their effective counts, over Z. A poor value only makes errors larger."""
     independent = chains.draws * chains.acceptance / (2 - chains.acceptance)
@@ -54,7 +60,9 @@ class Pooled(Chains):
         return self.bounded.state_ess(state)
 
     def check_state(self, state: str) -> None:
+        """Each part carries a share of the state, so each must have come to know it."""
         self.bounded.check_state(state)
+        self.chains.check_state(state)
         self.check_state_weights(state)
 
     def standard_error(self, terms: np.ndarray) -> float:

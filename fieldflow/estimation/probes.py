@@ -91,8 +91,10 @@ def shares_of(
     shares = np.minimum(factors * shares, portion * np.exp(probes["log_most"] - log_z))
 
     # Too few walkers may be in a heavy basin. Several may share one, so only one is raised.
-    least = np.where(is_stranded, probes["log_least"] - log_z, -np.inf)
-    share = np.exp(least.max() - np.logaddexp(0, least.max()))
-    is_raised = (walker == walker[least.argmax()]) & (share > shares[is_stranded].sum())
+    least, most = probes["log_least"], probes["log_most"]
+    likeliest = np.where(np.isfinite(most), (least + most) / 2, least)
+    log_odds = np.where(is_stranded, likeliest - log_z, -np.inf)
+    share = np.exp(log_odds.max() - np.logaddexp(0, log_odds.max()))
+    is_raised = (walker == walker[log_odds.argmax()]) & (share > shares[is_stranded].sum())
     shares = np.where(is_raised, share * portion / portion[is_raised].sum(), shares)
     return Shares(shares, ~is_raised, is_stranded)

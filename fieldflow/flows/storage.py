@@ -121,5 +121,10 @@ def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Te
     return header, tensors
 
 
+def fingerprint(flow: Flow) -> int:
+    """Equal for flows with the same weights."""
+    return _checksum({name: tensor.cpu() for name, tensor in flow.state_dict().items()})
+
+
 def _checksum(tensors: dict[str, torch.Tensor]) -> int:
     return zlib.crc32(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import System
 from fieldflow.estimation.chunks import NOTES, SERIES, Chunk
 from fieldflow.estimation.coverage import MOST_MISSED, Coverage
+from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
@@ -124,6 +125,10 @@ class Reweighted(Samples):
     @property
     def kept(self) -> Self:
         return replace(super().kept, base=self.base.kept)
+
+    def measure(self, **observables: Observable) -> Self:
+        """On the samples beneath, whose probes then have the observables too."""
+        return cast(Self, reweight(self.base.measure(**observables), self.system))
 
     @property
     def population(self) -> int:

@@ -20,4 +20,4 @@ def combine(samples: Mapping[str, Samples], quantities: Sequence[str] = ()) -> d
     quantities = quantities or systems[0].quantities
     methods = {name: MethodResult.of(drawn, quantities) for name, drawn in samples.items()}
     methods |= pooled_result(samples, quantities)
-    return Results(Path(), None, checked_methods(methods), {}).estimates
+    return Results(Path(), None, checked_methods(methods, systems[0].angles), {}).estimates

@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 
 from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.flow import TrainingRecord
+from fieldflow.estimation.angles import Periods
 from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.pooled import pool
+from fieldflow.estimation.pooled import can_pool, pool
 from fieldflow.estimation.samples import Samples
 from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.pipeline.advice import advise
@@ -53,14 +54,20 @@ def pooled_result(
     draws, chains = samples.get("neural_is"), samples.get("flow_mcmc") or samples.get("hybrid")
     if not isinstance(draws, WeightedDraws) or not isinstance(chains, Chains) or chains.failure:
         return {}
+    if not can_pool(draws, chains):
+        return {}
     went_farther = chains.reach[None] > draws.rough_log_z + math.log(draws.draws) / 2
     if not (went_farther or was_caught_out({name: draws.estimate(name) for name in quantities})):
         return {}
     return {POOLED: MethodResult.of(pool(draws, chains), quantities)}
 
 
-def checked_methods(methods: Mapping[str, MethodResult]) -> dict[str, MethodResult]:
-    checked = cross_checked({method: result.estimates for method, result in methods.items()})
+def checked_methods(
+    methods: Mapping[str, MethodResult], angles: Periods
+) -> dict[str, MethodResult]:
+    checked = cross_checked(
+        {method: result.estimates for method, result in methods.items()}, angles
+    )
     return {method: replace(methods[method], estimates=own) for method, own in checked.items()}
 
 
@@ -203,7 +210,14 @@ class Results:
         methods: Mapping[str, MethodResult],
     ) -> "Results":
         description, errors = config.system.describe(), config.sample.errors
-        results = cls(folder, flow, checked_methods(methods), config.reference, description, errors)
+        results = cls(
+            folder,
+            flow,
+            checked_methods(methods, config.system.angles),
+            config.reference,
+            description,
+            errors,
+        )
         added = [method for method in ADDED if method not in config.sample.methods]
         notes = [ADDED[method] for method in added if method in methods] + [
             f"{name} did not reach the error of {errors[name]:g} that was asked for"

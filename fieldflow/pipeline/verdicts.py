@@ -1,9 +1,11 @@
 """What one sampler's failures say of the others."""
 
 import itertools
+import math
 from collections.abc import Mapping
 
 from fieldflow.core.estimate import Cause, Estimate
+from fieldflow.estimation.angles import Periods
 
 MAX_DISAGREEMENT = 5.0  # combined standard errors
 POOLED = "pooled"
@@ -17,7 +19,7 @@ def was_caught_out(estimates: Estimates) -> bool:
     return any(estimate.cause in CAUGHT_OUT for estimate in estimates.values())
 
 
-def cross_checked(methods: Mapping[str, Estimates]) -> dict[str, Estimates]:
+def cross_checked(methods: Mapping[str, Estimates], angles: Periods) -> dict[str, Estimates]:
     """Each method's estimates, less those that share the cause of another's failure."""
     checked = {method: dict(estimates) for method, estimates in methods.items()}
     for name in next(iter(methods.values()), ()):
@@ -31,13 +33,17 @@ def cross_checked(methods: Mapping[str, Estimates]) -> dict[str, Estimates]:
                 checked["local_mcmc"][name] = Estimate.withheld(reason, Cause.LOST_MODE)
 
     for pair in itertools.combinations(methods, 2):
-        if gap := _disagreement(*pair, checked):
+        if gap := _disagreement(checked[pair[0]], checked[pair[1]], angles):
+            reason = (
+                f"{' and '.join(pair)} disagree on {gap}, so one of them has missed something. "
+                "Train longer, and take more draws"
+            )
             # Unless one of the two is known to have missed something, any method may be wrong.
             known = [method for method in pair if was_caught_out(methods[method])]
             for method in known if len(known) == 1 else methods:
                 for name, estimate in checked[method].items():
                     if not estimate.reason:
-                        checked[method][name] = Estimate.withheld(gap, Cause.DISAGREEMENT)
+                        checked[method][name] = Estimate.withheld(reason, Cause.DISAGREEMENT)
     return dict(checked)
 
 
@@ -47,14 +53,14 @@ def _only_local_passed(methods: Mapping[str, Estimates], name: str) -> bool:
     return passed == ["local_mcmc"]
 
 
-def _disagreement(first: str, second: str, methods: Mapping[str, Estimates]) -> str | None:
-    for name, one in methods[first].items():
-        other = methods[second][name]
-        if one.reason or other.value is None or other.error is None:
+def _disagreement(first: Estimates, second: Estimates, angles: Periods) -> str | None:
+    """The first quantity on which they disagree, and by how much."""
+    for name, one in first.items():
+        other = second[name]
+        if one.value is None or other.value is None:
             continue
-        if (gap := abs(one.deviation(other.value, other.error))) > MAX_DISAGREEMENT:
-            return (
-                f"{first} and {second} disagree on {name} by {gap:.1f} standard errors, so one of "
-                "them has missed something. Train longer, and take more draws"
-            )
+        low, high = angles.get(name, (0, math.inf))
+        gap = abs(math.remainder(one.value - other.value, high - low))
+        if gap > MAX_DISAGREEMENT * (error := math.hypot(one.error or 0, other.error or 0)):
+            return f"{name} by {gap / error:.1f} standard errors"
     return None

@@ -22,7 +22,7 @@ from fieldflow.kernels.kernel import Kernel
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.kernels.walkers import Settled, settle_walkers
 
-PILOT_DRAWS = 1024
+PILOT_DRAWS, HEAVY_DRAWS = 1024, 64
 SHORTEST_TRACE, MOST_NUMBERS = 8, 2**26
 MOST_KEPT, KEPT_NUMBERS = 512, 2**20  # from one source in one state
 RARE_STATE = 0.1
@@ -87,7 +87,9 @@ class Prober:
             needs_walkers = bool(system.in_states(trace[-1]).float().mean(0).min() < RARE_STATE)
         if needs_walkers:
             found[WALKERS] = self._by_walkers(draws)[0]
-        if (weights := self._pilot.log_weight.softmax(0)).isfinite().all():
+        # One heavy draw of the pilot would pass for a whole mode, so the heaviest count alike.
+        cap = self._pilot.log_weight.topk(HEAVY_DRAWS).values[-1]
+        if (weights := self._pilot.log_weight.minimum(cap).softmax(0)).isfinite().all():
             marks = (torch.arange(PILOT_DRAWS, device=weights.device) + 0.5) / PILOT_DRAWS
             chosen = torch.searchsorted(weights.cumsum(0), marks)
             for symmetry, images in system.images(self._pilot.points[chosen]).items():

@@ -53,6 +53,8 @@ class Evidence(NamedTuple):
     entered: Tensor
     """For each named state, whether a walker has been in it."""
     flaw: Withheld | None
+    flow: int = 0
+    """Its fingerprint, since only weights from one flow can be pooled."""
 
 
 class Recorder:
@@ -145,7 +147,10 @@ class Recorder:
         return {SERIES + name: values for name, values in series.items()}
 
     def _arrays(self, evidence: Evidence) -> dict[str, np.ndarray]:
-        arrays = {f"{NOTES}entered": evidence.entered.numpy()}
+        arrays = {
+            f"{NOTES}entered": evidence.entered.numpy(),
+            f"{NOTES}flow": np.array(evidence.flow),
+        }
         if flaw := evidence.flaw:
             arrays[f"{NOTES}flaw"] = np.array([str(flaw), flaw.cause])
         if sources := evidence.probes:

@@ -15,6 +15,7 @@ from fieldflow.core.system import System
 from fieldflow.estimation.probes import WALKERS
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.foreign import as_flow
+from fieldflow.flows.storage import fingerprint
 from fieldflow.samplers.prober import Prober, Probes
 from fieldflow.samplers.recorder import Evidence, Recorder, Request
 
@@ -80,7 +81,7 @@ class Sampler(Job, Generic[Result]):
             entered = entered | system.in_states(probes.points).any(0).cpu()
             if source == WALKERS:
                 entered = entered | prober.walkers.entered.cpu()
-        return Evidence(found, entered, flaw)
+        return Evidence(found, entered, flaw, fingerprint(prober.proposals.flow))
 
     def metrics(self) -> dict[str, float]:
         return {"draws": self.recorder.count}

@@ -295,3 +295,10 @@ def test_pooling_gives_true_errors_where_the_draws_lack_a_mode(rng):
         deviations.append([pooled.estimate(name).deviation(value) for name, value in exact.items()])
     assert np.abs(np.mean(deviations, 0)).max() < 4 / math.sqrt(200)
     assert np.std(deviations, 0) == pytest.approx(1, abs=4 / math.sqrt(400))
+
+
+def test_pooling_needs_the_chains_to_know_a_rare_state_too(rng):
+    drawn, x = rng.normal(size=(1, 8000)), 5 + correlated(rng, 0.5, (8, 500))
+    draws = draws_of(drawn, np.where(drawn < 0, -14.0, 0.0), np.full(64, -14.0))
+    assert draws.delta_f("minus").reason is None
+    assert pool(draws, chains_of(x, log_weight=0 * x)).delta_f("minus").cause == "few_visits"

@@ -14,10 +14,10 @@ def failed(cause):
     return ff.Estimate.withheld(f"for {cause}", cause)
 
 
-def results_of(**methods):
+def results_of(angles=None, **methods):
     """Each method has the estimates x and y, and took one second."""
     own = {name: MethodResult(1, 1, dict(zip("xy", e, strict=True))) for name, e in methods.items()}
-    return ff.Results(Path(), None, checked_methods(own), {})
+    return ff.Results(Path(), None, checked_methods(own, angles or {}), {})
 
 
 def test_the_answer_has_the_most_effective_draws_and_not_the_smallest_error():
@@ -60,3 +60,9 @@ def test_chains_with_no_flow_are_not_trusted_beside_a_lost_mode():
     )
     crossed = results_of(neural_is=lost, local_mcmc=(FINE, FINE), flow_mcmc=(SHORT, SHORT))
     assert crossed.best("x") == ("local_mcmc", FINE)
+
+
+def test_angles_agree_across_the_end_of_their_period():
+    ends = {name: (ff.Estimate(x, 0.1, 1000), FINE) for name, x in (("a", 179.95), ("b", -179.95))}
+    assert results_of({"x": (-180, 180)}, **ends).complete
+    assert not results_of(**ends).complete
