@@ -19,6 +19,7 @@ from fieldflow.estimation.observables import Observable, evaluate
 from fieldflow.samplers.prober import Prober, Probes
 
 CHUNK_BYTES = 2**22
+GROWTH_BETWEEN_CHECKS = 4  # of the draws, which halves their errors
 MAX_NUMBERS_IN_MEMORY = 2**31
 
 
@@ -118,7 +119,7 @@ class Recorder:
             self.tail[key] = np.concatenate([self.tail[key], rows]) if key in self.tail else rows
 
     def flush_if_due(self, seconds: float, evidence: Callable[[int], Evidence]) -> None:
-        """`evidence` is for a number of draws. It is asked for at first, and when they double."""
+        """`evidence` is for a number of draws. It is asked for again once they have grown."""
         if self.bytes >= CHUNK_BYTES or (self.bytes and not self.rows_left):
             self.collect()
             self.notes["seconds"] = np.array(seconds)
@@ -130,7 +131,7 @@ class Recorder:
         latest = self.request.chunks[-1] if self.written else {}
         chunk = {key: latest[key] for key in latest if key.startswith(NOTES)}
         chunk |= {NOTES + name: value for name, value in self.notes.items()}
-        if self.goal >= 2 * chunk.get(checked := f"{NOTES}checked_draws", 0):
+        if self.goal >= GROWTH_BETWEEN_CHECKS * chunk.get(checked := f"{NOTES}checked_draws", 0):
             chunk |= {checked: np.array(self.goal)} | self._arrays(evidence(self.goal))
         for key, rows in self.tail.items():
             chunk[key] = rows.reshape(-1, self.chains, *rows.shape[1:]).swapaxes(0, 1).copy()
