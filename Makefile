@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark validate
+.PHONY: install demo test lint benchmark validate gpu-check
 
 install: $(VENV)/.installed
 
@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/fieldflow run configs/quickstart.yaml
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .
@@ -29,4 +29,8 @@ benchmark: install
 	$(BIN)/python -m scripts.benchmark $(PARTS)
 
 validate: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 	$(BIN)/python scripts/validate.py
+
+gpu-check: install
+	$(BIN)/python scripts/gpu_check.py

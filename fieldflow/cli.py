@@ -12,6 +12,10 @@ from fieldflow.core.errors import InputError, Stopped
 from fieldflow.pipeline.signals import listening
 
 BAD_INPUT, INCOMPLETE, STOPPED = 2, 3, 75
+OUT_OF_MEMORY = (
+    "the run ran out of memory. Resume it where more is free, or start again with fewer "
+    "train.walkers or chains"
+)
 
 app = typer.Typer(
     help="Observables and free energies with error bars, from normalizing flows.",
@@ -102,3 +106,11 @@ def _exit_statuses() -> Iterator[None]:
     except Stopped as stop:
         typer.echo(f"stopped: {stop}", err=True)
         raise typer.Exit(STOPPED) from None
+    except (MemoryError, RuntimeError) as error:
+        from fieldflow.core.runtime import ran_out_of_memory
+
+        if not ran_out_of_memory(error):
+            raise
+        detail = str(error).partition("\n")[0] or "no size was given"
+        typer.echo(f"error: {OUT_OF_MEMORY}\n({detail})", err=True)
+        raise typer.Exit(BAD_INPUT) from None

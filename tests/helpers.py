@@ -32,11 +32,11 @@ def assert_agrees(estimate, value, error=0.0, *, within):
     """The estimate is published, at most four errors off, and its error is below `within`."""
     assert estimate.reason is None, estimate.reason
     assert abs(estimate.deviation(value, error)) < 4, f"{estimate} against {value}"
-    assert 0 < estimate.error < within
+    assert 0 < estimate.error < within, f"{estimate} is less precise than {within}"
 
 
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
+def seeded(seed=0, device="cpu"):
+    return torch.Generator("cpu" if device == "meta" else device).manual_seed(seed)
 
 
 def random_flow(system, spread=0.2, seed=0):
@@ -57,9 +57,8 @@ def trainer_for(system, device="cpu", **options):
     walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
     preconditioner = system.preconditioner().to(walkers)
     moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
-    return Trainer(
-        system, flow, walkers, moves, RareStates(system, walkers, 1), seeded(), **options
-    )
+    rare_states, generator = RareStates(system, walkers, 1), seeded(device=device)
+    return Trainer(system, flow, walkers, moves, rare_states, generator, **options)
 
 
 def free_field(shape, m2, h=0.0):

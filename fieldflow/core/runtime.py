@@ -49,7 +49,7 @@ def seeded_globally(seed: int, device: torch.device = CPU) -> Iterator[None]:
 
 
 def batch_size(dim: int, device: torch.device) -> int:
-    """Points for one pass without gradients: enough to fill a GPU, or to stay in a CPU's cache."""
+    """Points to draw at once: enough to keep a GPU busy, or few enough for a CPU's cache."""
     return max(8, 2 ** (18 if device.type == "cpu" else 23) // dim)
 
 
@@ -61,6 +61,12 @@ def reuse_freed_memory() -> None:
     32 MiB, that it has seen freed (mallopt(3)). This frees such a block, and never touches it.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch has no type of its own for that."""
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or (isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error))
 
 
 def require_memory(size: float, device: torch.device, what: str, advice: str) -> None:

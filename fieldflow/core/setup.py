@@ -1,16 +1,17 @@
 """What every stage of a run shares."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
+from fieldflow.core.graphs import Graphs
 from fieldflow.core.options import Compile, Precision
 from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.runtime import random_stream, require_memory, resolve_device, reuse_freed_memory
-from fieldflow.core.speedups import Speedups
+from fieldflow.core.speedups import Speedups, repays_compiling, will_compile
 from fieldflow.core.system import System
 
 
@@ -22,6 +23,7 @@ class Setup:
     dtype: torch.dtype
     compile: Compile = "auto"
     ranks: Ranks = ALONE
+    graphs: Graphs = field(default_factory=Graphs)
 
     def __post_init__(self) -> None:
         reuse_freed_memory()
@@ -62,9 +64,17 @@ class Setup:
 
     def speedups(self, flow: Flow | None, passes: float, seconds: float = 0.0) -> Speedups:
         """For a job of that many points through the flow, or of that duration if it is shorter."""
-        if not self.system.traceable or (flow and not flow.traceable):
-            return Speedups(compiling=self.compile is True)
-        coordinates = passes * self.system.dim / self.ranks.size
         parts = flow.modules() if flow else ()
         payback = sum(getattr(part, "compile_payback", 0.0) for part in parts)
-        return Speedups.choose(self.compile, self.device, coordinates, seconds, payback)
+        coordinates = passes * self.system.dim / self.ranks.size
+        repays = self._traceable(flow) and repays_compiling(coordinates, seconds, payback)
+        compiling = will_compile(self.compile, repays, self.device)
+        return self.uncompiled(flow)._replace(compiling=compiling)
+
+    def uncompiled(self, flow: Flow | None) -> Speedups:
+        """For work that is too little to be worth compiling."""
+        replays = self.device.type == "cuda" and self.compile and self._traceable(flow)
+        return Speedups(graphs=self.graphs if replays else None)
+
+    def _traceable(self, flow: Flow | None) -> bool:
+        return self.system.traceable and (flow is None or flow.traceable)

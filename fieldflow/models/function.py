@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.portable import Portable
+from fieldflow.core.runtime import ran_out_of_memory
 from fieldflow.models.code import blame
 
 
@@ -35,7 +37,7 @@ class BatchFunction:
     def __init__(
         self, function: Callable[..., Any], key: str, probe: Tensor, others: Tensor
     ) -> None:
-        self.function, self.key = function, key
+        self.function, self.portable, self.key = function, Portable(function), key
         if not callable(function):
             raise InputError(f"{key}: should be a function, and is {type(function).__name__}")
         errors = []
@@ -44,9 +46,8 @@ class BatchFunction:
                 with torch.enable_grad():
                     values = self.unguarded(probe.clone().requires_grad_(self.convention.gradient))
                 break
-            except InputError:
-                raise
             except Exception as error:
+                _raise_if_fatal(error)
                 errors.append(error)
         else:
             wants_arrays = "numpy" in str(errors[0]).lower()
@@ -63,18 +64,18 @@ class BatchFunction:
     def __call__(self, points: Tensor) -> Tensor:
         try:
             return self.unguarded(points)
-        except InputError:
-            raise
         except Exception as error:
+            _raise_if_fatal(error)
             raise InputError(f"{self.key}: raised {blame(error)}") from error
 
     def unguarded(self, points: Tensor) -> Tensor:
-        """On a copy, so that a function that works in place cannot change the chains."""
-        given = points if self.convention.gradient else points.detach()
-        given = given.to(self.convention.dtype, copy=True)
+        given = (points if self.convention.gradient else points.detach()).to(self.convention.dtype)
         with np.errstate(all="ignore"):
-            values = self.function(given.cpu().numpy() if self.convention.numpy else given)
-        values = torch.as_tensor(values, device=points.device)
+            if self.convention.numpy:
+                found = self.function(given.to("cpu", copy=True).numpy())
+                values = torch.as_tensor(found, device=points.device)
+            else:
+                values = self.portable(given)
         if values.shape != points.shape[:1] or values.is_complex():
             raise InputError(
                 f"{self.key}: gave {str(values.dtype).removeprefix('torch.')} of shape "
@@ -87,9 +88,14 @@ class BatchFunction:
         """`instead` at each point at which the function raises, found by halving the batch."""
         try:
             return self.unguarded(points)
-        except InputError:
-            raise
-        except Exception:
+        except Exception as error:
+            _raise_if_fatal(error)
             if len(points) == 1:
                 return points.new_full((1,), instead, dtype=torch.float64)
             return torch.cat([self.where_possible(half, instead) for half in points.chunk(2)])
+
+
+def _raise_if_fatal(error: Exception) -> None:
+    """These say nothing about the points, so they must never pass for zero density."""
+    if isinstance(error, InputError) or ran_out_of_memory(error):
+        raise error

@@ -95,7 +95,7 @@ class Annealed(Sampler[WeightedDraws]):
         system, self.options, self.flow = setup.system, options, flow
         speedups = setup.speedups(flow, request.draws * PASSES_PER_DRAW)
         self.path = AnnealingPath(system.log_prob, flow, speedups)
-        self.proposals = Proposals(system.log_prob, flow, speedups._replace(compiling=False))
+        self.proposals = Proposals(system.log_prob, flow, setup.uncompiled(flow))
         self.kernel = make_kernel(
             choose_kernel(options.kernel, "hmc", system), self.path.log_prob, LEAPFROG_STEPS
         )

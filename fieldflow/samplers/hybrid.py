@@ -79,12 +79,12 @@ class Hybrid(FlowMcmc):
 
     def __init__(self, setup: Setup, request: Request, flow: Flow, options: HybridOptions) -> None:
         self.bijection = copy.deepcopy(flow.bijection).requires_grad_(False)
+        self.speedups = setup.uncompiled(flow)
         super().__init__(setup, request, flow, options)
 
     def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
         system = self.setup.system
         name = options.kernel_for(system, "mala")
-        kernel = make_kernel(
-            name, pullback(system.log_prob, self.bijection), options.leapfrog_steps
-        )
+        target = self.speedups.target(pullback(system.log_prob, self.bijection))
+        kernel = make_kernel(name, target, options.leapfrog_steps)
         return LocalMoves(kernel, self.bijection).warmed_up(self.settled()[0], self.generator)

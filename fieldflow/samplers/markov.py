@@ -9,7 +9,6 @@ from pydantic import model_validator
 from torch import Tensor
 
 from fieldflow.core.flow import Composite, Flow
-from fieldflow.core.graphs import graphed_target
 from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Repeats, Section
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.setup import Setup
@@ -111,12 +110,12 @@ class ChainSampler(Sampler[Chains]):
 
     def _generic_moves(self, name: str, leapfrog_steps: int | None) -> tuple[Tensor, LocalMoves]:
         points, tuned = self.settled()
-        system, graphs = self.setup.system, self.setup.speedups(None, 0).graphs
+        system, speedups = self.setup.system, self.setup.uncompiled(None)
         if KERNELS.get(name) is type(tuned.kernel) and not leapfrog_steps:  # tuned already
-            target = graphed_target(tuned.kernel.target, graphs)
+            target = speedups.target(tuned.kernel.target)
             return points, replace(tuned, kernel=replace(tuned.kernel, target=target))
         coordinates = Composite([]) if name.startswith("plain_") else tuned.preconditioner
-        target = graphed_target(pullback(system.log_prob, coordinates), graphs)
+        target = speedups.target(pullback(system.log_prob, coordinates))
         kernel = make_kernel(name.removeprefix("plain_"), target, leapfrog_steps)
         return LocalMoves(kernel, coordinates, tuned.stride).warmed_up(points, self.generator)
 

@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from fieldflow.core.flow import Flow
 from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
+from fieldflow.core.speedups import EAGER
 from fieldflow.estimation.probes import CLUSTERS, WALKERS
 from fieldflow.kernels.basins import weigh_basins
 from fieldflow.kernels.independence import Weighted
@@ -50,6 +51,7 @@ class Prober:
     def __init__(self, setup: Setup, flow: Flow) -> None:
         self.setup, self.system = setup, setup.system
         self.proposals = Proposals(setup.system.log_prob, flow)
+        self.log_prob = EAGER.function(setup.system.log_prob)
         self.probes, self._by_walkers = cache(self._probes), cache(self._follow_walkers)
 
     @cached_property
@@ -144,7 +146,7 @@ class Prober:
 
     def _weighed(self, points: Tensor) -> Weighted:
         parts = points.split(self.proposals.batch)
-        return Weighted.join([self.proposals.weigh(p, self.system.log_prob(p)) for p in parts])
+        return Weighted.join([self.proposals.weigh(p, self.log_prob(p)) for p in parts])
 
     def _rows(self, trace: Tensor) -> Probes:
         weighed = self._weighed(trace.flatten(0, 1))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Withheld
+from fieldflow.core.portable import Portable
 from fieldflow.core.runtime import CPU, require_memory
 from fieldflow.core.setup import Setup
 from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, PROBES, SERIES, Chunk
@@ -69,6 +70,7 @@ class Recorder:
 
     def __init__(self, setup: Setup, request: Request, width: int, as_chains: bool) -> None:
         self.system, self.ranks, self.request = setup.system, setup.ranks, request
+        self.observables = {name: Portable(own) for name, own in request.observables.items()}
         self.width, self.chains = width, width if as_chains else 1
         self.count, self.goal = 0, request.draws
         self.stride = max(1, int(request.draws / max(width, request.configurations)))
@@ -142,9 +144,9 @@ class Recorder:
         series, in_states = system.observe_with_states(points, log_prob)
         for state, inside in zip(system.state_names, in_states.T, strict=True):
             series[f"population.{state}"] = inside
-        if self.request.observables:
+        if self.observables:
             taken = [*series, *system.quantities]
-            series |= evaluate(self.request.observables, system.configurations(points), taken)
+            series |= evaluate(self.observables, system.configurations(points), taken)
         return {SERIES + name: values for name, values in series.items()}
 
     def _arrays(self, evidence: Evidence) -> dict[str, np.ndarray]:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
-from fieldflow.core.graphs import graphed, graphed_target
 from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.speedups import EAGER, Speedups, compiled
 from fieldflow.core.system import System
@@ -51,8 +50,8 @@ class Trainer:
         compiles_flow = speedups.compiling and system.training_style.compiles_flow
         self.push = compiled(flow.forward, compiles_flow)
         self.log_q = compiled(flow.log_prob, compiles_flow)
-        self.gradient = graphed(self._gradient, speedups.graphs)
-        self.walker_target = graphed_target(self.target, speedups.graphs)
+        self.gradient = speedups.replayed(self._gradient)
+        self.walker_target = speedups.target(system.log_prob)
 
     def step(self, learning_rate: float, temperature: float = 1.0) -> Tensor:
         """Update the flow and move the walkers. Returns the flow's mismatch, from 0 to 1."""
