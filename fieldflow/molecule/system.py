@@ -45,6 +45,10 @@ RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
+# Set-up needs forces, and what it keeps is differentiated later. This undoes a caller's
+# `inference_mode`, and `no_grad` too.
+with_autograd = torch.inference_mode(False)
+
 
 def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
     if (path := located(Path(name), info)).is_file():
@@ -150,6 +154,7 @@ class Molecule(Options, System):
         return from_topology(self.structure, self.topology, parameters, self.implicit_solvent)
 
     @cached_property
+    @with_autograd
     def mechanics(self) -> Mechanics:
         selections = {name: variable.selections for name, variable in self.variables.items()}
         return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
@@ -163,11 +168,13 @@ class Molecule(Options, System):
         refuse(self._misreadings)
 
     @cached_property
+    @with_autograd
     def _mirror_labels(self) -> list[int] | None:
         given = torch.zeros(1, self.dim)
         return mirror_labels(self.mechanics, lambda: self._seeds.offsets if self._seeds else given)
 
     @cached_property
+    @with_autograd
     def _seeds(self) -> Seeds | None:
         return ring_seeds(self.model.system, self.mechanics)
 
@@ -182,8 +189,12 @@ class Molecule(Options, System):
     def _like(self, points: Tensor) -> Mechanics:
         key = (points.device, points.dtype)
         if key not in self._copies:
-            self._copies[key] = copy.deepcopy(self.mechanics).to(*key)
+            self._copies[key] = self._converted(*key)
         return self._copies[key]
+
+    @with_autograd
+    def _converted(self, device: torch.device, dtype: torch.dtype) -> Mechanics:
+        return copy.deepcopy(self.mechanics).to(device, dtype)
 
     @property
     def kt(self) -> float:
@@ -234,6 +245,7 @@ class Molecule(Options, System):
                 for mechanics in (self.mechanics, *self._copies.values()):
                     mechanics.coordinates.align_with(layer.centre)
 
+    @with_autograd
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         coordinates = self.mechanics.coordinates
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
@@ -247,6 +259,7 @@ class Molecule(Options, System):
         labels = self._mirror_labels
         return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
 
+    @with_autograd
     def build_flow(self, points: Tensor) -> Flow:
         return first_flow(self.mechanics, self._folds, points.double().cpu())
 
