@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import openmm
@@ -26,8 +26,10 @@ class OpenMMTerm(nn.Module):
         platform = openmm.Platform.getPlatformByName("Reference")
         self.context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # it holds no tensor, and a context cannot be copied
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A context cannot be pickled or copied, so each copy makes its own."""
+        system = self.context.getSystem()
+        return OpenMMTerm, (system.getForces(), system.getNumParticles())
 
     def forward(self, positions: Tensor) -> Tensor:
         if torch.compiler.is_compiling():

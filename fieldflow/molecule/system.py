@@ -186,6 +186,10 @@ class Molecule(Options, System):
     def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
         return {}
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the copies, for another process may not have their devices."""
+        return super().__getstate__() | {"__dict__": vars(self) | {"_copies": {}}}
+
     def _like(self, points: Tensor) -> Mechanics:
         key = (points.device, points.dtype)
         if key not in self._copies:
