@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from openmm import app
@@ -14,7 +15,8 @@ from openmm import app
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.parameters import plain
 
-FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
+AMBER_FORMATS = (".crd", ".inpcrd", ".rst7", ".rst", ".restrt", ".ncrst")  # as text or NetCDF
+FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", *AMBER_FORMATS)
 VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}
 VARIANTS |= {"HSD": "HID", "HSE": "HIE", "HSP": "HIP", "CYM": "CYX"}
 PARENTS = {"HSE": "HIS", "LYN": "LYS", "CYM": "CYS"}  # OpenMM gives these variants no bonds
@@ -55,16 +57,24 @@ def read_structure(path: Path) -> Structure:
         if not text.strip():
             raise InputError(f"structure: {path} is empty")
         if suffix == ".gro":
-            gro = app.GromacsGroFile(str(path))
+            gro = _read_gro(text)
             names = list(zip(map(str, gro.residueIds), gro.atomNames, strict=True))
             return Structure(np.array(plain(gro.positions)), names=names)
         if suffix == ".crd" and text.startswith("*"):  # Amber uses the same ending
             crd = app.CharmmCrdFile(str(path))
             names = list(zip(map(str, crd.resno), crd.attype, strict=True))
             return Structure(np.array(plain(crd.positions)), names=names)
-        if suffix in (".crd", ".inpcrd", ".rst7"):
+        if suffix in AMBER_FORMATS:
             return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
         return _read_with_topology(path, text, is_pdb=suffix in (".pdb", ".ent"))
+
+
+def _read_gro(text: str) -> app.GromacsGroFile:
+    """OpenMM takes blank lines at the end for another frame, and reads only from a named file."""
+    with TemporaryDirectory() as folder:
+        trimmed = Path(folder, "structure.gro")
+        trimmed.write_text(text.rstrip(), encoding="ascii", errors="replace")
+        return app.GromacsGroFile(str(trimmed))
 
 
 def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
