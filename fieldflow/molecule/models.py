@@ -25,6 +25,7 @@ from fieldflow.molecule.scope import (
     bond_graph,
     connection_problems,
     refuse,
+    residue_number,
     system_problems,
     topology_graph,
     topology_problems,
@@ -82,8 +83,9 @@ def _parametrise(
     except ValueError as error:
         if not (residues := force_field.getUnmatchedResidues(topology)):
             raise InputError(f"force_field: {error}") from None
+        labels = ", ".join(residue.name + residue_number(residue) for residue in residues)
         raise InputError(
-            f"the force field has no template for {', '.join(r.name + r.id for r in residues)}, "
+            f"the force field has no template for {labels}, "
             "even with hydrogens added. Complete the residue's heavy atoms, and end the chain with "
             "caps (ACE, NME) or its terminal atoms (OXT). A cyclic peptide needs its own hydrogens"
         ) from None
@@ -186,13 +188,15 @@ def _in_topology_order(
     """Match atoms by residue and name if every one matches. Otherwise keep the file's order."""
     if structure.names is None or len(structure.names) != topology.getNumAtoms():
         return structure.positions, {}
-    numbers = [number for number, _ in itertools.groupby(number for number, _ in structure.names)]
+    numbers = [number for number, _ in itertools.groupby(name[:2] for name in structure.names)]
     if len(set(numbers)) != topology.getNumResidues():
         return structure.positions, {}
     for residue, number in zip(topology.residues(), numbers, strict=False):
-        residue.id = number  # torsions take their names from the structure file
+        residue.id, residue.insertionCode = number  # labels follow the structure file
     place = {name: index for index, name in enumerate(structure.names)}
-    order = [place.get((atom.residue.id, atom.name), -1) for atom in topology.atoms()]
+    order = [
+        place.get((a.residue.id, a.residue.insertionCode, a.name), -1) for a in topology.atoms()
+    ]
     if sorted(order) != list(range(len(order))) or order == sorted(order):
         return structure.positions, {}
     return structure.positions[order], {"atom order": "matched to the topology by name"}

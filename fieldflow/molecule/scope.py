@@ -29,8 +29,13 @@ class Model:
     """What those files ask for that the System does not do."""
 
 
+def residue_number(residue: app.Residue) -> str:
+    """With its insertion code, as in 52A."""
+    return f"{residue.id}{residue.insertionCode.strip()}"
+
+
 def label(atom: app.Atom) -> str:
-    return f"{atom.residue.name}{atom.residue.id}:{atom.name}"
+    return f"{atom.residue.name}{residue_number(atom.residue)}:{atom.name}"
 
 
 def refuse(problems: list[str]) -> None:

@@ -29,8 +29,8 @@ class Structure:
 
     positions: np.ndarray
     topology: app.Topology | None = None
-    names: list[tuple[str, str]] | None = None
-    """Each atom's residue number and name."""
+    names: list[tuple[str, str, str]] | None = None
+    """Each atom's residue number, insertion code and name."""
     notes: dict[str, str] = field(default_factory=dict)
     variants: list[str | None] | None = None
     """The protonation state that each residue's name asks for. OpenMM's readers drop it."""
@@ -58,11 +58,11 @@ def read_structure(path: Path) -> Structure:
             raise InputError(f"structure: {path} is empty")
         if suffix == ".gro":
             gro = _read_gro(text)
-            names = list(zip(map(str, gro.residueIds), gro.atomNames, strict=True))
+            names = [(str(n), "", a) for n, a in zip(gro.residueIds, gro.atomNames, strict=True)]
             return Structure(np.array(plain(gro.positions)), names=names)
         if suffix == ".crd" and text.startswith("*"):  # Amber uses the same ending
             crd = app.CharmmCrdFile(str(path))
-            names = list(zip(map(str, crd.resno), crd.attype, strict=True))
+            names = [(str(n), "", a) for n, a in zip(crd.resno, crd.attype, strict=True)]
             return Structure(np.array(plain(crd.positions)), names=names)
         if suffix in AMBER_FORMATS:
             return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
@@ -97,7 +97,7 @@ def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
     if file.topology.getPeriodicBoxVectors() is not None:
         notes["box"] = "the file's unit cell is ignored"
         file.topology.setPeriodicBoxVectors(None)
-    names = [(atom.residue.id, atom.name) for atom in atoms]
+    names = [(atom.residue.id, atom.residue.insertionCode.strip(), atom.name) for atom in atoms]
     words = ([line[6:11].strip(), line[17:20]] if is_pdb else line.split()[1:] for line in records)
     asked = {serial: VARIANTS[word] for serial, *rest in words for word in rest if word in VARIANTS}
     variants = [asked.get(next(residue.atoms()).id) for residue in file.topology.residues()]

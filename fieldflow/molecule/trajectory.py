@@ -1,4 +1,4 @@
-"""Trajectory files, written by MDTraj."""
+"""Trajectory files, written by MDTraj and OpenMM."""
 
 from os import PathLike
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import mdtraj
 import numpy as np
+from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
@@ -46,10 +47,23 @@ def write_trajectory(
     given = mdtraj.Trajectory(molecule.model.positions, topology)
     trajectory = mdtraj.Trajectory(positions.flatten(0, 1)[chosen].numpy(), topology)
     trajectory.superpose(given)
-    getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
-    given.save_pdb(str(topology_file))
+    if path.suffix.lower() == ".pdb":
+        _write_pdb(path, molecule.model.topology, trajectory.xyz)
+    else:
+        getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
+    _write_pdb(topology_file, molecule.model.topology, given.xyz)
     if not resample:
         np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())
+
+
+def _write_pdb(path: Path, topology: app.Topology, frames: np.ndarray) -> None:
+    """OpenMM writes insertion codes, which MDTraj drops. VS is MDTraj's name for no element."""
+    with path.open("w") as file:
+        for number, positions in enumerate(frames, 1):
+            app.PDBFile.writeModel(
+                topology, 10 * positions, file, number, keepIds=True, extraParticleIdentifier="VS"
+            )
+        app.PDBFile.writeFooter(topology, file)
 
 
 def read_trajectory(path: Path, molecule: Any) -> np.ndarray:

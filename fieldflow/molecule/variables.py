@@ -1,6 +1,7 @@
 """Named torsions, users' distances and angles, and the states that are intervals of them."""
 
 import difflib
+import re
 from collections.abc import Mapping
 
 import mdtraj
@@ -13,18 +14,20 @@ from torch import Tensor, nn
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
 from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.scope import residue_number
 from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
 
 Atoms = tuple[int, ...]
 States = Mapping[str, Mapping[str, tuple[float, float]]]
 
 STANDARD_TORSIONS = ("phi", "psi", "chi1", "chi2", "chi3", "chi4", "chi5")
+NUMBER_WITH_CODE = re.compile(r"""(?<![\w'"])(\d+)([A-Za-z])\b""")  # 52A, but no quoted atom name
 
 
 def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
     """phi, psi, omega and chi by residue number; other bonds as torsion_I_J, from atom 1 on."""
     residues = [atom.residue for atom in topology.atoms()]
-    numbers = [f"{residue.id}{residue.insertionCode.strip()}" for residue in topology.residues()]
+    numbers = list(map(residue_number, topology.residues()))
     if len(set(numbers)) < len(numbers):
         numbers = [f"{r.chain.id}{n}" for r, n in zip(topology.residues(), numbers, strict=True)]
     selectable = mdtraj.Topology.from_openmm(topology)
@@ -51,9 +54,12 @@ def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
 
 def select(topology: app.Topology, selections: tuple[str, ...], key: str) -> Atoms:
     selectable, atoms = mdtraj.Topology.from_openmm(topology), []
+    for residue, own in zip(selectable.residues, topology.residues(), strict=True):
+        if code := own.insertionCode.strip():
+            residue.resSeq = float(_codes_as_decimals(f"{residue.resSeq}{code}"))
     for selection in selections:
         try:
-            matches = selectable.select(selection)
+            matches = selectable.select(_codes_as_decimals(selection))
         except (ValueError, TypeError, SyntaxError):
             raise InputError(
                 f"{key}: {selection!r} is not an MDTraj selection, such as 'resSeq 2 and name CA'"
@@ -66,6 +72,11 @@ def select(topology: app.Topology, selections: tuple[str, ...], key: str) -> Ato
     if len(set(atoms)) < len(atoms):
         raise InputError(f"{key}: names the same atom twice")
     return tuple(atoms)
+
+
+def _codes_as_decimals(text: str) -> str:
+    """MDTraj has no insertion codes, so 52A becomes 52.065, which lies between 52 and 53."""
+    return NUMBER_WITH_CODE.sub(lambda match: f"{match[1]}.{ord(match[2]):03}", text)
 
 
 class Variables(nn.Module):
