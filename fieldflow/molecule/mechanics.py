@@ -9,10 +9,12 @@ from scipy.optimize import minimize
 from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
+from fieldflow.core.indexing import take
 from fieldflow.core.target import value_and_gradient
 from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.energy import Energy
+from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.scope import Model, bond_graph, label
 from fieldflow.molecule.stereo import (
     Stereochemistry,
@@ -43,11 +45,12 @@ class Mechanics(nn.Module):
         super().__init__()
         self.kt, self.evaluations = kt, 0
         self.graph = graph = bond_graph(model)
+        self.order = constant(torch.tensor(model.listing.order))
         tree, given = Tree(graph), torch.tensor(model.positions)[..., None]
-        self.torsions = named_torsions(model.topology, graph)
+        self.torsions = named_torsions(model, graph)
         for name in selections.keys() & {"energy", *self.torsions}:
             raise InputError(f"variables.{name}: that name is taken. Choose another")
-        own = {n: select(model.topology, s, f"variables.{n}") for n, s in selections.items()}
+        own = {n: select(model, s, f"variables.{n}") for n, s in selections.items()}
         self.variables = Variables(self.torsions | own, states)
         self.energy = Energy(model.system, _probes(tree, given, open_bonds(graph)))
         self.given_energy = self.energy(given).item()
@@ -70,6 +73,14 @@ class Mechanics(nn.Module):
         positions = self.coordinates(points)
         log_prob = self.coordinates.log_jacobian(points) - self.energy(positions) / self.kt
         return torch.where(self.stereo(positions) & log_prob.isfinite(), log_prob, -math.inf)
+
+    def from_listed(self, configurations: Tensor) -> Tensor:
+        """(batch, atoms, 3) as users count atoms -> (atoms, 3, batch) in the model's order."""
+        positions = configurations.permute(1, 2, 0)
+        return positions.new_empty(positions.shape).index_copy(0, self.order, positions)
+
+    def to_listed(self, positions: Tensor) -> Tensor:
+        return take(positions, self.order).permute(2, 0, 1)
 
     def gradients(self, points: Tensor) -> Tensor:
         """Of the energy, with respect to the coordinates."""

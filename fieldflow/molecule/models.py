@@ -30,7 +30,7 @@ from fieldflow.molecule.scope import (
     topology_graph,
     topology_problems,
 )
-from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading
+from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading, regrouped
 
 SOLVENTS = {
     "hct": (app.HCT, customgbforces.GBSAHCTForce),
@@ -52,9 +52,13 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     structure = read_structure(path)
     if structure.topology is None:
         raise InputError(f"structure: {path} lists no bonds. Use PDB or mmCIF, or give a topology")
+    structure, listing = regrouped(structure, structure.topology)
     with reading(names := ", ".join(files), "force_field"):
         model = _parametrise(structure, structure.topology, app.ForceField(*files))
         misread = tuple(force_field_problems(files, model))
+    if listing and "added" not in model.notes:  # with atoms added, the file's order is gone anyway
+        notes = model.notes | {"atom order": "the file's, with hydrogens apart from their residues"}
+        model = replace(model, notes=notes, regrouped_from=listing)
     return replace(model, source=f"the force field {names}", misread=misread)
 
 

@@ -1,6 +1,7 @@
 """The models that can be sampled, and a refusal with its cause for each that cannot."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -15,6 +16,14 @@ WATERS = {"HOH", "WAT", "SOL", "H2O", "TIP3", "TIP4", "DOD"}
 BOND_TOLERANCE = 0.05  # nm from a bond's rest length
 
 
+class Listing(NamedTuple):
+    """The atoms as users count them, which for a file with its hydrogens last is not by residue."""
+
+    topology: app.Topology
+    order: list[int]
+    """The index in the model of each of its atoms."""
+
+
 @dataclass(frozen=True)
 class Model:
     """What OpenMM needs, with positions (atoms, 3) in nm, and what was done to get it."""
@@ -27,6 +36,11 @@ class Model:
     """The files that it came from, for messages."""
     misread: tuple[str, ...] = ()
     """What those files ask for that the System does not do."""
+    regrouped_from: Listing | None = None
+
+    @property
+    def listing(self) -> Listing:
+        return self.regrouped_from or Listing(self.topology, list(range(len(self.positions))))
 
 
 def residue_number(residue: app.Residue) -> str:

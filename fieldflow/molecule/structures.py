@@ -5,7 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,7 @@ from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.scope import Listing
 
 AMBER_FORMATS = (".crd", ".inpcrd", ".rst7", ".rst", ".restrt", ".ncrst")  # as text or NetCDF
 FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", *AMBER_FORMATS)
@@ -102,3 +104,42 @@ def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
     asked = {serial: VARIANTS[word] for serial, *rest in words for word in rest if word in VARIANTS}
     variants = [asked.get(next(residue.atoms()).id) for residue in file.topology.residues()]
     return Structure(np.array(plain(file.positions)), file.topology, names, notes, variants)
+
+
+def regrouped(structure: Structure, listed: app.Topology) -> tuple[Structure, Listing | None]:
+    """With hydrogens that are listed apart moved into their residues, where OpenMM needs them."""
+    owners = {residue: _owner(residue, listed) for residue in listed.residues()}
+    kept = list(dict.fromkeys(owners.values()))
+    if len(kept) == len(owners):
+        return structure, None
+    topology = app.Topology()
+    chains = {chain: topology.addChain(chain.id) for chain in dict.fromkeys(r.chain for r in kept)}
+    moved = {}
+    for old in kept:
+        new = topology.addResidue(old.name, chains[old.chain], old.id, old.insertionCode)
+        for atom in (atom for atom in listed.atoms() if owners[atom.residue] is old):
+            moved[atom] = topology.addAtom(atom.name, atom.element, new, atom.id, atom.formalCharge)
+    topology.createStandardBonds()
+    standard = set(map(frozenset, topology.bonds()))
+    for first, second in listed.bonds():
+        if {moved[first], moved[second]} not in standard:
+            topology.addBond(moved[first], moved[second])
+    positions = structure.positions[[atom.index for atom in moved]]
+    variants = structure.variants and [structure.variants[residue.index] for residue in kept]
+    return (
+        replace(structure, positions=positions, topology=topology, names=None, variants=variants),
+        Listing(listed, [moved[atom].index for atom in listed.atoms()]),
+    )
+
+
+def _owner(residue: app.Residue, topology: app.Topology) -> app.Residue:
+    """For a run of hydrogens, the one residue of the same name and number that has heavy atoms."""
+
+    def is_heavy(other: app.Residue) -> bool:
+        return any(atom.element != app.element.hydrogen for atom in other.atoms())
+
+    identity = attrgetter("chain.id", "name", "id", "insertionCode")
+    if is_heavy(residue):
+        return residue
+    alike = [r for r in topology.residues() if identity(r) == identity(residue) and is_heavy(r)]
+    return alike[0] if len(alike) == 1 else residue

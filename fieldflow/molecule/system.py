@@ -214,10 +214,12 @@ class Molecule(Options, System):
         return 3 * len(self.model.positions) - 6
 
     def configurations(self, points: Tensor) -> Tensor:
-        return self._like(points).coordinates(points).permute(2, 0, 1)
+        mechanics = self._like(points)
+        return mechanics.to_listed(mechanics.coordinates(points))
 
     def points(self, configurations: Tensor) -> Tensor:
-        return self._like(configurations).coordinates.inverse(configurations.permute(1, 2, 0))
+        mechanics = self._like(configurations)
+        return mechanics.coordinates.inverse(mechanics.from_listed(configurations))
 
     def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
         """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
@@ -225,9 +227,10 @@ class Molecule(Options, System):
         Compiling takes some seconds for each new batch size, and is then several times faster.
         """
         self.prepare()
-        energy = compiled(self._like(positions).energy.forward, compile)
+        mechanics = self._like(positions)
+        energy = compiled(mechanics.energy.forward, compile)
         parts = self._in_parts(positions, fused=compile)
-        return torch.cat([energy(part.permute(1, 2, 0).contiguous()) for part in parts])
+        return torch.cat([energy(mechanics.from_listed(part)) for part in parts])
 
     def log_prob(self, points: Tensor) -> Tensor:
         self.prepare()

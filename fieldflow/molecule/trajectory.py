@@ -43,15 +43,16 @@ def write_trajectory(
     frames, weights, positions = min(frames, kept.draws), kept.weights.ravel(), kept.configurations
     assert positions is not None
     chosen = kept.resampled(frames) if resample else np.arange(frames) * kept.draws // frames
-    topology = mdtraj.Topology.from_openmm(molecule.model.topology)
-    given = mdtraj.Trajectory(molecule.model.positions, topology)
+    listed, order = molecule.model.listing
+    topology = mdtraj.Topology.from_openmm(listed)
+    given = mdtraj.Trajectory(molecule.model.positions[order], topology)
     trajectory = mdtraj.Trajectory(positions.flatten(0, 1)[chosen].numpy(), topology)
     trajectory.superpose(given)
     if path.suffix.lower() == ".pdb":
-        _write_pdb(path, molecule.model.topology, trajectory.xyz)
+        _write_pdb(path, listed, trajectory.xyz)
     else:
         getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
-    _write_pdb(topology_file, molecule.model.topology, given.xyz)
+    _write_pdb(topology_file, listed, given.xyz)
     if not resample:
         np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())
 
@@ -69,5 +70,5 @@ def _write_pdb(path: Path, topology: app.Topology, frames: np.ndarray) -> None:
 def read_trajectory(path: Path, molecule: Any) -> np.ndarray:
     """Positions (frames, atoms, 3) in nm, from a file with the molecule's atoms in their order."""
     with reading(path, "fit.samples"):
-        topology = mdtraj.Topology.from_openmm(molecule.model.topology)
+        topology = mdtraj.Topology.from_openmm(molecule.model.listing.topology)
         return mdtraj.load(str(path), top=topology).xyz

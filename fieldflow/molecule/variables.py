@@ -8,13 +8,12 @@ import mdtraj
 import networkx as nx
 import torch
 from mdtraj.geometry import dihedral as standard
-from openmm import app
 from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
 from fieldflow.molecule.parameters import constant
-from fieldflow.molecule.scope import residue_number
+from fieldflow.molecule.scope import Model, residue_number
 from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
 
 Atoms = tuple[int, ...]
@@ -24,8 +23,9 @@ STANDARD_TORSIONS = ("phi", "psi", "chi1", "chi2", "chi3", "chi4", "chi5")
 NUMBER_WITH_CODE = re.compile(r"""(?<![\w'"])(\d+)([A-Za-z])\b""")  # 52A, but no quoted atom name
 
 
-def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
+def named_torsions(model: Model, graph: nx.Graph) -> dict[str, Atoms]:
     """phi, psi, omega and chi by residue number; other bonds as torsion_I_J, from atom 1 on."""
+    topology, order = model.topology, model.listing.order
     residues = [atom.residue for atom in topology.atoms()]
     numbers = list(map(residue_number, topology.residues()))
     if len(set(numbers)) < len(numbers):
@@ -48,12 +48,16 @@ def named_torsions(topology: app.Topology, graph: nx.Graph) -> dict[str, Atoms]:
     covered = {frozenset(atoms[1:3]) for atoms in names.values()}
     for first, second in sorted({*open_bonds(graph), *((min(b), max(b)) for b in amides(graph))}):
         if frozenset((first, second)) not in covered:
-            names[f"torsion_{first + 1}_{second + 1}"] = torsion_about(graph, first, second)
+            low, high = sorted(order.index(atom) + 1 for atom in (first, second))
+            names[f"torsion_{low}_{high}"] = torsion_about(graph, first, second)
     return names
 
 
-def select(topology: app.Topology, selections: tuple[str, ...], key: str) -> Atoms:
+def select(model: Model, selections: tuple[str, ...], key: str) -> Atoms:
+    topology, order = model.topology, model.listing.order
     selectable, atoms = mdtraj.Topology.from_openmm(topology), []
+    for place, atom in enumerate(order):
+        selectable.atom(atom).index = place
     for residue, own in zip(selectable.residues, topology.residues(), strict=True):
         if code := own.insertionCode.strip():
             residue.resSeq = float(_codes_as_decimals(f"{residue.resSeq}{code}"))
@@ -68,7 +72,7 @@ def select(topology: app.Topology, selections: tuple[str, ...], key: str) -> Ato
             raise InputError(
                 f"{key}: {selection!r} selects {len(matches)} atoms, and must select one"
             )
-        atoms.append(int(matches[0]))
+        atoms.append(order[matches[0]])
     if len(set(atoms)) < len(atoms):
         raise InputError(f"{key}: names the same atom twice")
     return tuple(atoms)
