@@ -38,6 +38,7 @@ class Tree(nn.Module):
             jumps.append(ancestor)
             ancestor = ancestor[ancestor]
         self.jumps = constant(torch.stack(jumps))
+        self.lineages = constant(atom_indices(map(self.lineage, range(len(graph))), 4))
 
     def lineage(self, atom: int) -> tuple[int, int, int, int]:
         """The four atoms of this one's torsion, ending with itself."""
@@ -53,7 +54,7 @@ class Tree(nn.Module):
 
     def measure(self, positions: Tensor) -> Tensor:
         """Positions (atoms, 3, batch) -> length, angle and torsion, (3, atoms, batch)."""
-        atoms = atom_indices(map(self.lineage, range(len(positions))), 4)
+        atoms = self.lineages
         values = torch.stack(
             [
                 distance(positions, atoms[2:]),
