@@ -47,7 +47,7 @@ def test_built_and_first_used_with_gradients_off(mode, build):
     # What was made meanwhile must serve for training afterwards.
     ours, theirs = (value_and_gradient(m.log_prob, points.clone()) for m in (molecule, usual))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    flow.log_prob(points.clone().to(flow.dtype)).sum().backward()
+    flow.float().log_prob(points.clone()).sum().backward()
     assert any(weight.grad is not None and weight.grad.any() for weight in flow.parameters())
 
 

@@ -50,8 +50,8 @@ def observed(molecule, positions):
 
 
 def sampled(molecule):
-    flow = molecule.build_flow(molecule.starting_points(molecule.log_prob, 64, seeded()))
-    samples = ff.neural_is(molecule, flow, draws=64, keep_configurations=True, device="cpu")
+    flow = molecule.build_flow(molecule.starting_points(molecule.log_prob, 64, seeded())).float()
+    samples = ff.neural_is(molecule, flow, draws=64, keep_configurations=True)
     vars(samples)["failure"] = None  # the flow is untrained, and only the files matter here
     return samples
 
@@ -98,7 +98,8 @@ def test_some_hydrogens_last_and_the_rest_missing(tmp_path):
     lines = [line for line in atom_lines() if line[12:14] != " H" or line[12:16] == " H  "]
     molecule = load(hydrogens_last(tmp_path, lines=lines)[0], **A14)
     assert molecule.describe()["added"].startswith("10 hydrogens")
-    assert molecule.energy(torch.tensor(molecule.model.positions)[None]).item() < 0
+    (tmp_path / "clean.pdb").write_text("\n".join(lines))
+    assert molecule.describe()["energy"] == load(tmp_path / "clean.pdb", **A14).describe()["energy"]
 
 
 def test_two_molecules_with_the_same_numbers_and_hydrogens_last(tmp_path):
