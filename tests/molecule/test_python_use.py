@@ -71,7 +71,7 @@ def from_top(folder):
 
 
 def from_xml(folder):
-    system = test_misread.created("implicit/gbn.xml")
+    system = test_misread.created("implicit/obc1.xml")
     (folder / "system.xml").write_text(openmm.XmlSerializer.serialize(system))
     return load(topology=folder / "system.xml")
 
