@@ -1,5 +1,7 @@
 """Structure files as other programs save them."""
 
+from types import SimpleNamespace
+
 import mdtraj
 import numpy as np
 import pytest
@@ -49,11 +51,16 @@ def observed(molecule, positions):
     return molecule.observe(points, molecule.log_prob(points))
 
 
-def sampled(molecule):
-    flow = molecule.build_flow(molecule.starting_points(molecule.log_prob, 64, seeded())).float()
-    samples = ff.neural_is(molecule, flow, draws=64, keep_configurations=True)
-    vars(samples)["failure"] = None  # the flow is untrained, and only the files matter here
-    return samples
+def shaken(molecule):
+    noise = torch.randn(8, molecule.dim, dtype=torch.float64, generator=seeded())
+    return molecule.configurations(molecule.preconditioner()(noise)[0].detach())
+
+
+def write_frames(molecule, path):
+    """From a stand-in for samples, since only the files matter here."""
+    kept = SimpleNamespace(draws=8, weights=np.ones(8), configurations=shaken(molecule)[None])
+    samples = SimpleNamespace(system=molecule, fault=None, kept=kept)
+    ff.write_trajectory(samples, path, resample=False)
 
 
 @pytest.mark.parametrize("between", [[], ["TER"]])
@@ -66,7 +73,7 @@ def test_hydrogens_last_are_counted_as_in_the_file(between, tmp_path):
     for row in ("system", "energy", "stereocentres", "isomers"):
         assert last.describe()[row] == clean.describe()[row]
 
-    positions = clean.configurations(clean.starting_points(clean.log_prob, 8, seeded()).double())
+    positions = shaken(clean)
     torch.testing.assert_close(last.energy(positions[:, order]), clean.energy(positions))
     expected = observed(clean, positions)
     for name in [name for name in expected if name.startswith("torsion")]:
@@ -82,16 +89,15 @@ def test_hydrogens_last_are_counted_as_in_the_file(between, tmp_path):
 def test_trajectories_fit_a_file_with_hydrogens_last(ending, tmp_path):
     path, _ = hydrogens_last(tmp_path)
     molecule = load(path, **A14)
-    samples = sampled(molecule)
-    ff.write_trajectory(samples, out := tmp_path / f"out.{ending}", frames=64, resample=False)
+    write_frames(molecule, out := tmp_path / f"out.{ending}")
     own, written = mdtraj.load(path), mdtraj.load(tmp_path / "out.topology.pdb")
     assert list(map(str, written.top.atoms)) == list(map(str, own.top.atoms))
     np.testing.assert_allclose(written.xyz, own.xyz, atol=1e-6)
     bond = [[own.top.select(f"resSeq 2 and name {name}")[0] for name in ("CA", "HA")]]
     lengths = mdtraj.compute_distances(mdtraj.load(out, top=path), bond)
     np.testing.assert_allclose(lengths, 0.109, atol=0.02)
-    again = observed(molecule, torch.tensor(read_trajectory(out, molecule)).double())
-    assert np.abs((again["phi_2"].numpy() - samples.series["phi_2"][0] + 180) % 360 - 180).max() < 1
+    again = molecule.energy(torch.tensor(read_trajectory(out, molecule)).double())
+    torch.testing.assert_close(again, molecule.energy(shaken(molecule)), rtol=0, atol=1)
 
 
 def test_some_hydrogens_last_and_the_rest_missing(tmp_path):
@@ -147,8 +153,8 @@ def test_insertion_codes_in_a_refusal(coded):
 
 
 def test_insertion_codes_in_trajectories(coded, tmp_path):
-    ff.write_trajectory(sampled(load(coded, **A14)), tmp_path / "out.pdb", frames=2)
-    for name, frames in [("out.pdb", 2), ("out.topology.pdb", 1)]:
+    write_frames(load(coded, **A14), tmp_path / "out.pdb")
+    for name, frames in [("out.pdb", 8), ("out.topology.pdb", 1)]:
         pdb = app.PDBFile(str(tmp_path / name))
         numbers = [r.id + r.insertionCode.strip() for r in pdb.topology.residues()]
         assert (numbers, pdb.getNumFrames()) == (["51", "52", "52A", "52B", "53"], frames)
