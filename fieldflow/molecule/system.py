@@ -241,7 +241,7 @@ class Molecule(Options, System):
     def _in_parts(self, batch: Tensor, fused: bool = False) -> tuple[Tensor, ...]:
         """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
         pairs = CACHED_PAIRS * (4 if fused else 1) if batch.device.type == "cpu" else 2**27
-        return batch.split(2 ** max(5, int(math.log2(pairs / len(self.model.positions) ** 2))))
+        return batch.split(2 ** max(4, int(math.log2(pairs / len(self.model.positions) ** 2))))
 
     def preconditioner(self) -> Bijection:
         return Whitening.of(self.mechanics.coordinates.reference, self.mechanics.scales)
