@@ -25,11 +25,12 @@ from fieldflow.molecule.scope import (
     bond_graph,
     connection_problems,
     refuse,
+    residue_number,
     system_problems,
     topology_graph,
     topology_problems,
 )
-from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading
+from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading, regrouped
 
 SOLVENTS = {
     "hct": (app.HCT, customgbforces.GBSAHCTForce),
@@ -51,9 +52,13 @@ def from_force_field(path: Path, files: Sequence[str]) -> Model:
     structure = read_structure(path)
     if structure.topology is None:
         raise InputError(f"structure: {path} lists no bonds. Use PDB or mmCIF, or give a topology")
+    structure, listing = regrouped(structure, structure.topology)
     with reading(names := ", ".join(files), "force_field"):
         model = _parametrise(structure, structure.topology, app.ForceField(*files))
         misread = tuple(force_field_problems(files, model))
+    if listing and "added" not in model.notes:  # with atoms added, the file's order is gone anyway
+        notes = model.notes | {"atom order": "the file's, with hydrogens apart from their residues"}
+        model = replace(model, notes=notes, regrouped_from=listing)
     return replace(model, source=f"the force field {names}", misread=misread)
 
 
@@ -82,8 +87,9 @@ def _parametrise(
     except ValueError as error:
         if not (residues := force_field.getUnmatchedResidues(topology)):
             raise InputError(f"force_field: {error}") from None
+        labels = ", ".join(residue.name + residue_number(residue) for residue in residues)
         raise InputError(
-            f"the force field has no template for {', '.join(r.name + r.id for r in residues)}, "
+            f"the force field has no template for {labels}, "
             "even with hydrogens added. Complete the residue's heavy atoms, and end the chain with "
             "caps (ACE, NME) or its terminal atoms (OXT). A cyclic peptide needs its own hydrogens"
         ) from None
@@ -186,13 +192,15 @@ def _in_topology_order(
     """Match atoms by residue and name if every one matches. Otherwise keep the file's order."""
     if structure.names is None or len(structure.names) != topology.getNumAtoms():
         return structure.positions, {}
-    numbers = [number for number, _ in itertools.groupby(number for number, _ in structure.names)]
+    numbers = [number for number, _ in itertools.groupby(name[:2] for name in structure.names)]
     if len(set(numbers)) != topology.getNumResidues():
         return structure.positions, {}
     for residue, number in zip(topology.residues(), numbers, strict=False):
-        residue.id = number  # torsions take their names from the structure file
+        residue.id, residue.insertionCode = number  # labels follow the structure file
     place = {name: index for index, name in enumerate(structure.names)}
-    order = [place.get((atom.residue.id, atom.name), -1) for atom in topology.atoms()]
+    order = [
+        place.get((a.residue.id, a.residue.insertionCode, a.name), -1) for a in topology.atoms()
+    ]
     if sorted(order) != list(range(len(order))) or order == sorted(order):
         return structure.positions, {}
     return structure.positions[order], {"atom order": "matched to the topology by name"}

@@ -5,16 +5,20 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.scope import Listing
 
-FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", ".crd", ".inpcrd", ".rst7")
+AMBER_FORMATS = (".crd", ".inpcrd", ".rst7", ".rst", ".restrt", ".ncrst")  # as text or NetCDF
+FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", *AMBER_FORMATS)
 VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}
 VARIANTS |= {"HSD": "HID", "HSE": "HIE", "HSP": "HIP", "CYM": "CYX"}
 PARENTS = {"HSE": "HIS", "LYN": "LYS", "CYM": "CYS"}  # OpenMM gives these variants no bonds
@@ -27,8 +31,8 @@ class Structure:
 
     positions: np.ndarray
     topology: app.Topology | None = None
-    names: list[tuple[str, str]] | None = None
-    """Each atom's residue number and name."""
+    names: list[tuple[str, str, str]] | None = None
+    """Each atom's residue number, insertion code and name."""
     notes: dict[str, str] = field(default_factory=dict)
     variants: list[str | None] | None = None
     """The protonation state that each residue's name asks for. OpenMM's readers drop it."""
@@ -55,16 +59,24 @@ def read_structure(path: Path) -> Structure:
         if not text.strip():
             raise InputError(f"structure: {path} is empty")
         if suffix == ".gro":
-            gro = app.GromacsGroFile(str(path))
-            names = list(zip(map(str, gro.residueIds), gro.atomNames, strict=True))
+            gro = _read_gro(text)
+            names = [(str(n), "", a) for n, a in zip(gro.residueIds, gro.atomNames, strict=True)]
             return Structure(np.array(plain(gro.positions)), names=names)
         if suffix == ".crd" and text.startswith("*"):  # Amber uses the same ending
             crd = app.CharmmCrdFile(str(path))
-            names = list(zip(map(str, crd.resno), crd.attype, strict=True))
+            names = [(str(n), "", a) for n, a in zip(crd.resno, crd.attype, strict=True)]
             return Structure(np.array(plain(crd.positions)), names=names)
-        if suffix in (".crd", ".inpcrd", ".rst7"):
+        if suffix in AMBER_FORMATS:
             return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
         return _read_with_topology(path, text, is_pdb=suffix in (".pdb", ".ent"))
+
+
+def _read_gro(text: str) -> app.GromacsGroFile:
+    """OpenMM takes blank lines at the end for another frame, and reads only from a named file."""
+    with TemporaryDirectory() as folder:
+        trimmed = Path(folder, "structure.gro")
+        trimmed.write_text(text.rstrip(), encoding="ascii", errors="replace")
+        return app.GromacsGroFile(str(trimmed))
 
 
 def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
@@ -87,8 +99,47 @@ def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
     if file.topology.getPeriodicBoxVectors() is not None:
         notes["box"] = "the file's unit cell is ignored"
         file.topology.setPeriodicBoxVectors(None)
-    names = [(atom.residue.id, atom.name) for atom in atoms]
+    names = [(atom.residue.id, atom.residue.insertionCode.strip(), atom.name) for atom in atoms]
     words = ([line[6:11].strip(), line[17:20]] if is_pdb else line.split()[1:] for line in records)
     asked = {serial: VARIANTS[word] for serial, *rest in words for word in rest if word in VARIANTS}
     variants = [asked.get(next(residue.atoms()).id) for residue in file.topology.residues()]
     return Structure(np.array(plain(file.positions)), file.topology, names, notes, variants)
+
+
+def regrouped(structure: Structure, listed: app.Topology) -> tuple[Structure, Listing | None]:
+    """With hydrogens that are listed apart moved into their residues, where OpenMM needs them."""
+    owners = {residue: _owner(residue, listed) for residue in listed.residues()}
+    kept = list(dict.fromkeys(owners.values()))
+    if len(kept) == len(owners):
+        return structure, None
+    topology = app.Topology()
+    chains = {chain: topology.addChain(chain.id) for chain in dict.fromkeys(r.chain for r in kept)}
+    moved = {}
+    for old in kept:
+        new = topology.addResidue(old.name, chains[old.chain], old.id, old.insertionCode)
+        for atom in (atom for atom in listed.atoms() if owners[atom.residue] is old):
+            moved[atom] = topology.addAtom(atom.name, atom.element, new, atom.id, atom.formalCharge)
+    topology.createStandardBonds()
+    standard = set(map(frozenset, topology.bonds()))
+    for first, second in listed.bonds():
+        if {moved[first], moved[second]} not in standard:
+            topology.addBond(moved[first], moved[second])
+    positions = structure.positions[[atom.index for atom in moved]]
+    variants = structure.variants and [structure.variants[residue.index] for residue in kept]
+    return (
+        replace(structure, positions=positions, topology=topology, names=None, variants=variants),
+        Listing(listed, [moved[atom].index for atom in listed.atoms()]),
+    )
+
+
+def _owner(residue: app.Residue, topology: app.Topology) -> app.Residue:
+    """For a run of hydrogens, the one residue of the same name and number that has heavy atoms."""
+
+    def is_heavy(other: app.Residue) -> bool:
+        return any(atom.element != app.element.hydrogen for atom in other.atoms())
+
+    identity = attrgetter("chain.id", "name", "id", "insertionCode")
+    if is_heavy(residue):
+        return residue
+    alike = [r for r in topology.residues() if identity(r) == identity(residue) and is_heavy(r)]
+    return alike[0] if len(alike) == 1 else residue

@@ -45,6 +45,10 @@ RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
+# Set-up needs forces, and what it keeps is differentiated later. This undoes a caller's
+# `inference_mode`, and `no_grad` too.
+with_autograd = torch.inference_mode(False)
+
 
 def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
     if (path := located(Path(name), info)).is_file():
@@ -150,6 +154,7 @@ class Molecule(Options, System):
         return from_topology(self.structure, self.topology, parameters, self.implicit_solvent)
 
     @cached_property
+    @with_autograd
     def mechanics(self) -> Mechanics:
         selections = {name: variable.selections for name, variable in self.variables.items()}
         return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
@@ -163,11 +168,13 @@ class Molecule(Options, System):
         refuse(self._misreadings)
 
     @cached_property
+    @with_autograd
     def _mirror_labels(self) -> list[int] | None:
         given = torch.zeros(1, self.dim)
         return mirror_labels(self.mechanics, lambda: self._seeds.offsets if self._seeds else given)
 
     @cached_property
+    @with_autograd
     def _seeds(self) -> Seeds | None:
         return ring_seeds(self.model.system, self.mechanics)
 
@@ -179,11 +186,19 @@ class Molecule(Options, System):
     def _copies(self) -> dict[tuple[torch.device, torch.dtype], Mechanics]:
         return {}
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the copies, for another process may not have their devices."""
+        return super().__getstate__() | {"__dict__": vars(self) | {"_copies": {}}}
+
     def _like(self, points: Tensor) -> Mechanics:
         key = (points.device, points.dtype)
         if key not in self._copies:
-            self._copies[key] = copy.deepcopy(self.mechanics).to(*key)
+            self._copies[key] = self._converted(*key)
         return self._copies[key]
+
+    @with_autograd
+    def _converted(self, device: torch.device, dtype: torch.dtype) -> Mechanics:
+        return copy.deepcopy(self.mechanics).to(device, dtype)
 
     @property
     def kt(self) -> float:
@@ -199,10 +214,12 @@ class Molecule(Options, System):
         return 3 * len(self.model.positions) - 6
 
     def configurations(self, points: Tensor) -> Tensor:
-        return self._like(points).coordinates(points).permute(2, 0, 1)
+        mechanics = self._like(points)
+        return mechanics.to_listed(mechanics.coordinates(points))
 
     def points(self, configurations: Tensor) -> Tensor:
-        return self._like(configurations).coordinates.inverse(configurations.permute(1, 2, 0))
+        mechanics = self._like(configurations)
+        return mechanics.coordinates.inverse(mechanics.from_listed(configurations))
 
     def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
         """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
@@ -210,9 +227,10 @@ class Molecule(Options, System):
         Compiling takes some seconds for each new batch size, and is then several times faster.
         """
         self.prepare()
-        energy = compiled(self._like(positions).energy.forward, compile)
+        mechanics = self._like(positions)
+        energy = compiled(mechanics.energy.forward, compile)
         parts = self._in_parts(positions, fused=compile)
-        return torch.cat([energy(part.permute(1, 2, 0).contiguous()) for part in parts])
+        return torch.cat([energy(mechanics.from_listed(part)) for part in parts])
 
     def log_prob(self, points: Tensor) -> Tensor:
         self.prepare()
@@ -223,7 +241,7 @@ class Molecule(Options, System):
     def _in_parts(self, batch: Tensor, fused: bool = False) -> tuple[Tensor, ...]:
         """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
         pairs = CACHED_PAIRS * (4 if fused else 1) if batch.device.type == "cpu" else 2**27
-        return batch.split(2 ** max(5, int(math.log2(pairs / len(self.model.positions) ** 2))))
+        return batch.split(2 ** max(4, int(math.log2(pairs / len(self.model.positions) ** 2))))
 
     def preconditioner(self) -> Bijection:
         return Whitening.of(self.mechanics.coordinates.reference, self.mechanics.scales)
@@ -234,6 +252,7 @@ class Molecule(Options, System):
                 for mechanics in (self.mechanics, *self._copies.values()):
                     mechanics.coordinates.align_with(layer.centre)
 
+    @with_autograd
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         coordinates = self.mechanics.coordinates
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
@@ -247,6 +266,7 @@ class Molecule(Options, System):
         labels = self._mirror_labels
         return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
 
+    @with_autograd
     def build_flow(self, points: Tensor) -> Flow:
         return first_flow(self.mechanics, self._folds, points.double().cpu())
 

@@ -1,4 +1,4 @@
-"""Trajectory files, written by MDTraj."""
+"""Trajectory files, written by MDTraj and OpenMM."""
 
 from os import PathLike
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import mdtraj
 import numpy as np
+from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
@@ -42,18 +43,32 @@ def write_trajectory(
     frames, weights, positions = min(frames, kept.draws), kept.weights.ravel(), kept.configurations
     assert positions is not None
     chosen = kept.resampled(frames) if resample else np.arange(frames) * kept.draws // frames
-    topology = mdtraj.Topology.from_openmm(molecule.model.topology)
-    given = mdtraj.Trajectory(molecule.model.positions, topology)
+    listed, order = molecule.model.listing
+    topology = mdtraj.Topology.from_openmm(listed)
+    given = mdtraj.Trajectory(molecule.model.positions[order], topology)
     trajectory = mdtraj.Trajectory(positions.flatten(0, 1)[chosen].numpy(), topology)
     trajectory.superpose(given)
-    getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
-    given.save_pdb(str(topology_file))
+    if path.suffix.lower() == ".pdb":
+        _write_pdb(path, listed, trajectory.xyz)
+    else:
+        getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
+    _write_pdb(topology_file, listed, given.xyz)
     if not resample:
         np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())
+
+
+def _write_pdb(path: Path, topology: app.Topology, frames: np.ndarray) -> None:
+    """OpenMM writes insertion codes, which MDTraj drops. VS is MDTraj's name for no element."""
+    with path.open("w") as file:
+        for number, positions in enumerate(frames, 1):
+            app.PDBFile.writeModel(
+                topology, 10 * positions, file, number, keepIds=True, extraParticleIdentifier="VS"
+            )
+        app.PDBFile.writeFooter(topology, file)
 
 
 def read_trajectory(path: Path, molecule: Any) -> np.ndarray:
     """Positions (frames, atoms, 3) in nm, from a file with the molecule's atoms in their order."""
     with reading(path, "fit.samples"):
-        topology = mdtraj.Topology.from_openmm(molecule.model.topology)
+        topology = mdtraj.Topology.from_openmm(molecule.model.listing.topology)
         return mdtraj.load(str(path), top=topology).xyz
