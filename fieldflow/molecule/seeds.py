@@ -133,7 +133,8 @@ def _telling_torsions(coordinates: Coordinates, offsets: Tensor, columns: list[i
 def _combinations(energies: list[list[float]]) -> Tensor:
     """A form of each site, (combinations, sites), from the energies above each site's first.
 
-    Next in the order is always the lowest one among those whose forms have been used least.
+    Two rules take turns, so that even a few walkers have every form and the lowest combinations:
+    the lowest one among those whose forms have been used least, and the lowest one of all.
     """
     kept: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
     for site in energies:
@@ -145,8 +146,8 @@ def _combinations(energies: list[list[float]]) -> Tensor:
         ]
     choices = torch.tensor([choice for _, choice in kept])
     uses, order = torch.zeros(len(choices)), []
-    for _ in choices:
-        order.append(best := int(uses.argmin()))
+    for turn in range(len(choices)):
+        order.append(best := int((uses.isinf().int() if turn % 2 else uses).argmin()))
         uses += (choices == choices[best]).sum(1)
         uses[best] = math.inf
     return choices[order]
