@@ -9,9 +9,11 @@ import numpy as np
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.bridge import Bridge, bridge
 from fieldflow.estimation.chunks import SERIES, Chunk, column
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
 
+NO_LOG_Z = "log Z needs a flow to bridge from. Use a sampler that has one"
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
 RELAXATIONS_PER_CHAIN = 20
@@ -105,8 +107,8 @@ class Chains(Samples):
         ess = 1 / max(1 / ess_of_mean(terms), between_chains)
         if ess < MIN_ESS:
             raise Withheld(
-                f"the chains hold {ess:.0f} effective draws, and {MIN_ESS} are needed. "
-                "Take more draws"
+                f"the chains hold {told_apart(ess, MIN_ESS)} effective draws, and {MIN_ESS} are "
+                "needed. Take more draws"
             )
         return spread / math.sqrt(ess)
 
@@ -121,7 +123,7 @@ class Chains(Samples):
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         if "log_weight" not in self.chunks[0]:
-            raise Withheld("log Z needs a flow to bridge from. Use a sampler that has one")
+            raise Withheld(NO_LOG_Z)
         log_z, terms, variance, overlap = self._bridge
         if overlap < MIN_ESS / 2:
             reason = "the flow's draws barely overlap the chains. Train longer"
@@ -157,6 +159,6 @@ class Chains(Samples):
 def _require_agreement(terms: np.ndarray, subject: str) -> None:
     if (r_hat := split_r_hat(terms)) > MAX_R_HAT:
         raise Withheld(
-            f"the chains disagree on {subject} (R-hat = {r_hat:.2f}, above {MAX_R_HAT}). "
-            "Take more draws on fewer chains, or train longer"
+            f"the chains disagree on {subject} (R-hat = {told_apart(r_hat, MAX_R_HAT, 2)}, above "
+            f"{MAX_R_HAT}). Take more draws on fewer chains, or train longer"
         )

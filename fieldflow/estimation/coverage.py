@@ -16,6 +16,7 @@ import numpy as np
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.angles import Periods, component_values
 from fieldflow.estimation.chunks import SERIES, Chunk
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.probes import CLUSTERS, WALKERS
 
 MOST_MISSED = 0.02  # of the whole or of a state. Beyond it, all their estimates are withheld
@@ -121,6 +122,7 @@ class Coverage:
             if (values := self.values([name], {})) is not None:
                 there, usual = (np.average(values[:, 0], weights=w) for w in (missed.shares, rest))
                 spread = np.sqrt(np.average(np.square(values[:, 0] - usual), weights=self.shares))
-                words = f", where {name} averages {there:.3g} and not {usual:.3g}"
+                found, other = told_apart(there, usual, 3, "g"), told_apart(usual, there, 3, "g")
+                words = f", where {name} averages {found} and not {other}"
                 places.append((np.nan_to_num(abs(there - usual) / spread), words))
         return max(places, key=lambda place: place[0])[1]

@@ -32,7 +32,7 @@ def require_linear(
     value = function(*means)
     try:
         misses = [function(*means + n * one_error) - value - n * error for n in (-2, 2)]
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, ValueError, Withheld):
         misses = [np.inf]
     if not np.abs(misses).max() <= error + 1e-12 * abs(value):
         raise Withheld("it is too noisy for one error bar to describe it. Take more draws")

@@ -32,6 +32,7 @@ from fieldflow.estimation.chunks import (
     kept_draws,
 )
 from fieldflow.estimation.coverage import Coverage
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.moments import Bins, Moments, moments_of
 from fieldflow.estimation.observables import Observable, measured
 from fieldflow.estimation.probes import (
@@ -248,8 +249,9 @@ class Samples(ABC):
         """Raise Withheld for a fault that spoils one state's population."""
         if (visits := self.state_ess(state)) < MIN_VISITS:
             raise Withheld(
-                f"the state {state} had {visits:.0f} independent visits, and {MIN_VISITS} are "
-                "needed. Take more draws. If it is a rare well, neural_is reaches it best",
+                f"the state {state} had {told_apart(visits, MIN_VISITS)} independent visits, and "
+                f"{MIN_VISITS} are needed. Take more draws. If it is a rare well, neural_is "
+                "reaches it best",
                 Cause.FEW_VISITS,
             )
         self.check_state_weights(state)

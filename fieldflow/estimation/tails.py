@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.weights import effective_count
 
 RATIO = 4.0  # of the probabilities beyond one quantile and the next
@@ -31,8 +32,8 @@ def require_finite_variance(
     if index := power_tail(*taken):
         raise Withheld(
             f"{name} has no finite variance, as far as the draws show: its tail falls as the power "
-            f"-{index:.1f}, and an error bar needs one below -2. Estimate a bounded function of "
-            "it, such as the population of a state",
+            f"-{told_apart(index, 2, 1)}, and an error bar needs one below -2. Estimate a bounded "
+            "function of it, such as the population of a state",
             Cause.DIVERGENCE,
         )
 

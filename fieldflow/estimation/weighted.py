@@ -9,6 +9,7 @@ import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.chunks import SERIES, Chunk, column
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
@@ -43,8 +44,8 @@ class WeightedDraws(Samples):
         if (effective := self._overall.effective) < MIN_ESS:
             units = "draws" if self.population == 1 else "populations"
             raise Withheld(
-                f"the weights leave {effective:.0f} effective {units}, and {MIN_ESS} are needed. "
-                "Train longer, or take more draws",
+                f"the weights leave {told_apart(effective, MIN_ESS)} effective {units}, and "
+                f"{MIN_ESS} are needed. Train longer, or take more draws",
                 Cause.UNEVEN_WEIGHTS if self.ess < FLAT_ESS else Cause.FEW_DRAWS,
             )
         if self.coverage:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.statistics import pareto_shape
 
 MAX_PARETO_K, FEWEST_FOR_A_TAIL = 0.7, 30
@@ -71,7 +72,8 @@ class Weights:
         limit = min(MAX_PARETO_K, 1 - 1 / math.log10(self.count))
         if (shape := self.pareto_k()) <= limit:
             return None
-        return f"the weights are heavy-tailed (Pareto k = {shape:.2f}, above {limit:.2f})"
+        found, allowed = told_apart(shape, limit, 2), told_apart(limit, shape, 2)
+        return f"the weights are heavy-tailed (Pareto k = {found}, above {allowed})"
 
 
 def _tail_length(count: int) -> int:

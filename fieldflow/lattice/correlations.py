@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.core.system import Derived
 
 LONGEST_CORRELATOR = 256
@@ -59,6 +60,11 @@ def correlation_estimates(shape: tuple[int, ...]) -> dict[str, Derived]:
 
 
 def _second_moment_length(side: int, structure: np.ndarray) -> float:
+    if not structure[0] > structure[1]:
+        raise Withheld(
+            "the structure factor does not fall from zero momentum to the next, so it gives no "
+            "length. The length may be too short to show above the noise. Take more draws"
+        )
     return math.sqrt(structure[0] / structure[1] - 1) / (2 * math.sin(math.pi / side))
 
 
@@ -70,4 +76,10 @@ def _mass(side: int, times: list[int], structure: np.ndarray) -> float:
     """The m for which cosh(m (t - T / 2)) has the correlator's curvature over these times."""
     correlator = np.fft.irfft(structure, side)
     around = np.roll(correlator, 1) + np.roll(correlator, -1)
-    return math.acosh(around[times].sum() / (2 * correlator[times].sum()))
+    if not (cosh := around[times].sum() / (2 * correlator[times].sum())) > 1:
+        span = f"times {times[0]} to {times[-1]}" if len(times) > 1 else f"time {times[0]}"
+        raise Withheld(
+            f"the correlator does not curve like a cosh at {span}, so it gives no mass. It may "
+            "have decayed into its noise there. Take more draws, or use an earlier effective_mass"
+        )
+    return math.acosh(cosh)

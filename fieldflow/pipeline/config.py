@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -50,7 +51,23 @@ KEPT_PER_FRAME = 20  # so that resampled frames seldom repeat
 
 MOST_POINTS = 999
 
-Scanned = StrictInt | Real | tuple[Count, ...]
+
+def _numbers_or_shapes(values: Any, validate: Callable[[Any], Any]) -> Any:
+    """One message, where pydantic would give one for each value and each type that it tried."""
+    try:
+        return validate(values)
+    except ValidationError:
+        raise ValueError(
+            "should be a list of numbers or of lattice shapes. For anything else, such as files "
+            "or solvents, make a run for each with --set"
+        ) from None
+
+
+Scanned = Annotated[
+    tuple[StrictInt | Real | tuple[Count, ...], ...],
+    Field(min_length=1),
+    WrapValidator(_numbers_or_shapes),
+]
 AllOrCount = Annotated[
     NonNegative | None, WrapValidator(lambda value, rest: value if value == "all" else rest(value))
 ]
@@ -114,9 +131,7 @@ class Config(Options):
     sample: SampleConfig = SampleConfig()
     trajectory: TrajectoryConfig | None = None
     effective_potential: PotentialOptions | None = None
-    scan: dict[str, Annotated[tuple[Scanned, ...], Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
+    scan: dict[str, Scanned] = Field(default_factory=dict)
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from fieldflow.core.estimate import Cause, Estimate
 from fieldflow.estimation.angles import Periods
+from fieldflow.estimation.digits import told_apart
 
 MAX_DISAGREEMENT = 5.0  # combined standard errors
 POOLED = "pooled"
@@ -62,5 +63,5 @@ def _disagreement(first: Estimates, second: Estimates, angles: Periods) -> str |
         low, high = angles.get(name, (0, math.inf))
         gap = abs(math.remainder(one.value - other.value, high - low))
         if gap > MAX_DISAGREEMENT * (error := math.hypot(one.error or 0, other.error or 0)):
-            return f"{name} by {gap / error:.1f} standard errors"
+            return f"{name} by {told_apart(gap / error, MAX_DISAGREEMENT, 1)} standard errors"
     return None

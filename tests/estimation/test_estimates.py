@@ -13,8 +13,11 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 import fieldflow as ff
+from fieldflow.core.estimate import Withheld
 from fieldflow.estimation.pooled import pool
+from fieldflow.estimation.propagation import linearise
 from fieldflow.estimation.weights import Weights
+from fieldflow.lattice.correlations import correlation_estimates
 
 SYSTEM = ff.Phi4Chain(sites=1)
 
@@ -302,3 +305,20 @@ def test_pooling_needs_the_chains_to_know_a_rare_state_too(rng):
     draws = draws_of(drawn, np.where(drawn < 0, -14.0, 0.0), np.full(64, -14.0))
     assert draws.delta_f("minus").reason is None
     assert pool(draws, chains_of(x, log_weight=0 * x)).delta_f("minus").cause == "few_visits"
+
+
+def test_a_check_that_fails_narrowly_shows_the_digits_that_fail(rng, monkeypatch):
+    monkeypatch.setattr("fieldflow.estimation.chains.split_r_hat", lambda terms: 1.05004)
+    assert "R-hat = 1.05004, above 1.05" in chains_of(10 + correlated(rng)).estimate("x").reason
+    nearly_flat = draws_of(rng.normal(size=(1, 100)), np.linspace(0, 0.1, 100)[None], np.zeros(64))
+    assert "leave 99.9 effective draws, and 100 are" in nearly_flat.estimate("x").reason
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("pole_mass", "does not curve like a cosh"), ("correlation_length", "does not fall")],
+)
+def test_a_mass_or_length_that_cannot_be_formed_says_why(name, cause):
+    function, _ = correlation_estimates((8,))[name]
+    with pytest.raises(Withheld, match=cause):
+        linearise(function, np.array([0, 1, 1.1, 1.3, 1, 1]), np.full(6, 0.1))

@@ -3,7 +3,7 @@ import itertools
 from contextlib import suppress
 
 import pytest
-from helpers import assert_agrees, free_field
+from helpers import ROOT, assert_agrees, free_field
 
 import fieldflow as ff
 from fieldflow.pipeline.supervisor import Supervisor
@@ -68,3 +68,9 @@ def test_a_run_writes_its_curves_and_effective_potential(config, tmp_path):
         assert float(row["potential"]) == pytest.approx(float(row["m"]) ** 2 / 2, abs=1e-4)
     assert len((results.folder / "curves/neural_is/correlator.csv").read_text().splitlines()) == 4
     assert "Constrained effective potential" in ff.write_report(results.folder).read_text()
+
+
+def test_a_scan_over_files_is_refused_in_one_line():
+    change = "scan.structure=[structure.pdb, other.pdb]"
+    with pytest.raises(ff.InputError, match=r"^.*scan\.structure: should be a list of numbers.*$"):
+        ff.load_config(ROOT / "configs/alanine_dipeptide.yaml", [change])

@@ -66,3 +66,16 @@ def test_angles_agree_across_the_end_of_their_period():
     ends = {name: (ff.Estimate(x, 0.1, 1000), FINE) for name, x in (("a", 179.95), ("b", -179.95))}
     assert results_of({"x": (-180, 180)}, **ends).complete
     assert not results_of(**ends).complete
+
+
+def test_chains_with_no_flow_give_no_log_z_and_have_not_failed():
+    chains = ff.local_mcmc(ff.Gaussian(dim=2), draws=16_000, progress=False)
+    results = results_of(neural_is=(FINE, FINE), local_mcmc=(chains.estimate("log_z"), FINE))
+    assert "local_mcmc failed no check" in advise(results, 1)[1]
+    short = results_of(a=(FINE, FINE), local_mcmc=(chains.estimate("log_z"), failed(None)))
+    assert advise(short, 1)[1] == "local_mcmc failed for want of draws"
+
+
+def test_a_narrow_disagreement_shows_its_digits():
+    results = results_of(a=(ff.Estimate(0, 0.6, 1e4), FINE), b=(ff.Estimate(5.002, 0.8, 1e4), FINE))
+    assert "by 5.002 standard errors" in results.estimates["x"].reason
