@@ -1,4 +1,4 @@
-"""The two ways in which a run ends early."""
+"""The ways in which a run ends early."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,10 @@ class InputError(ValueError):
 
 class Stopped(RuntimeError):
     """A signal, the time limit or a failed write stopped the run. `resume` continues it."""
+
+
+class Interrupted(BaseException):
+    """A signal ends the work wherever it is. It reaches the caller of a run as `Stopped`.
+
+    Like KeyboardInterrupt, it is not an Exception, so that `except Exception` lets it through.
+    """

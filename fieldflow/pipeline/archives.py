@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fieldflow.core.errors import InputError, Stopped
+from fieldflow.pipeline.signals import uninterrupted
 
 
 class Damaged(InputError):
@@ -29,7 +30,7 @@ def stopping_on_failure(path: Path) -> Iterator[None]:
 def replacing(path: Path, backup: Path | None = None) -> Iterator[Path]:
     """Gives a path to write to, and renames that once it is on the disk."""
     partial = path.with_name(f".{path.name}.partial")
-    with stopping_on_failure(path):
+    with uninterrupted(), stopping_on_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial

@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any, get_args
 import torch
 from ruamel.yaml import YAML
 
-from fieldflow.core.errors import InputError
+from fieldflow.core.errors import InputError, Stopped
 from fieldflow.core.setup import Setup
 from fieldflow.pipeline.archives import replacing, write_text
 from fieldflow.pipeline.checkpoints import checkpoint_files
@@ -41,6 +42,17 @@ def store_config(folder: RunFolder, config: Config) -> None:
             shutil.copyfile(source, partial)
     digests = {copy.as_posix(): _digest(folder.path / copy) for copy in copies.values()}
     _write(folder, _portable(config, copies), {"inputs": digests})
+
+
+def begin_folder(folder: RunFolder, config: Config) -> None:
+    """Store the config in an empty folder. If that fails, leave it empty for another try."""
+    try:
+        store_config(folder, config)
+    except Stopped:
+        shutil.rmtree(folder.path / "inputs", ignore_errors=True)
+        with suppress(OSError):
+            (folder.path / CONFIG).unlink()
+        raise
 
 
 def update_config(folder: RunFolder, config: Config) -> None:

@@ -9,17 +9,18 @@ from typing import Any
 
 import fieldflow
 from fieldflow.core.arithmetic import full_precision
-from fieldflow.core.errors import Stopped
+from fieldflow.core.errors import Interrupted, Stopped
+from fieldflow.core.progress import progress_line
 from fieldflow.core.ranks import Ranks, launched_ranks
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, RunFolder
 from fieldflow.pipeline.loading import load_config
-from fieldflow.pipeline.provenance import begin_attempt, store_config, update_config
+from fieldflow.pipeline.provenance import begin_attempt, begin_folder, update_config
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.scan import ScanResults, points_of
 from fieldflow.pipeline.signals import listening
 from fieldflow.pipeline.stages import Stages
-from fieldflow.pipeline.supervisor import Supervisor
+from fieldflow.pipeline.supervisor import Supervisor, phase
 from fieldflow.pipeline.tables import print_point, print_results, print_scan
 
 
@@ -30,8 +31,9 @@ def run(
     quiet: bool = False,
 ) -> Results | ScanResults:
     """Do what `fieldflow run` does. `quiet` hides the progress bars and the closing table."""
-    with listening(), launched_ranks() as ranks:
-        settings = load_config(config, overrides)
+    with _command() as ranks:
+        with phase("loading of the config", ranks.leads and not quiet):
+            settings = load_config(config, overrides)
         chosen = RunFolder.unused(Path(config).stem) if out is None else RunFolder(Path(out))
         return _carry_out(ranks.lead(lambda: chosen), settings, ranks, quiet, new=True)
 
@@ -40,10 +42,25 @@ def resume(
     folder: str | PathLike[str], overrides: Sequence[str] = (), quiet: bool = False
 ) -> Results | ScanResults:
     """Continue a stopped run, or extend a finished one."""
-    with listening(), launched_ranks() as ranks:
+    with _command() as ranks:
         stored = RunFolder.existing(Path(folder))
-        settings = load_config(stored.path / CONFIG, overrides)
+        with phase("loading of the config", ranks.leads and not quiet):
+            settings = load_config(stored.path / CONFIG, overrides)
         return _carry_out(stored, settings, ranks, quiet, new=False)
+
+
+@contextmanager
+def _command() -> Iterator[Ranks]:
+    """Listen for signals, and end any stop with advice. scripts/slurm_job.sh reads these words."""
+    with listening() as listener, launched_ranks() as ranks:
+        try:
+            yield ranks
+        except (Stopped, Interrupted) as stop:
+            loss = "" if listener.has_saved_work else " No new work was saved."
+            advice = "Give the same command again"
+            if listener.resumable:
+                advice = f"Continue with: fieldflow resume {listener.resumable}"
+            raise Stopped(f"{stop}.{loss} {advice}") from None
 
 
 @full_precision()
@@ -51,13 +68,11 @@ def _carry_out(
     folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool
 ) -> Results | ScanResults:
     speaks = ranks.leads and not quiet
-    try:
-        with _attempt(folder, config, ranks, speaks, new) as supervisor:
-            results = _scan(supervisor) if config.scan else Stages(supervisor).run()
-        if config.scan and ranks.leads:
+    with _attempt(folder, config, ranks, speaks, new) as supervisor:
+        results = _scan(supervisor) if config.scan else Stages(supervisor).run()
+    if config.scan and ranks.leads:
+        with phase("writing of the report", speaks):
             fieldflow.write_report(folder.path, trusted=True)  # for its plots
-    except Stopped as stop:
-        raise Stopped(f"{stop}. Continue with: fieldflow resume {folder.path}") from None
     if speaks:
         print_scan(results) if isinstance(results, ScanResults) else print_results(results)
     return results
@@ -67,12 +82,14 @@ def _scan(whole: Supervisor) -> ScanResults:
     ranks, speaks = whole.setup.ranks, whole.shows_progress
     done: list[tuple[dict[str, Any], Results]] = []
     results = ScanResults(whole.folder.path, done)
-    scan = load_config(whole.folder.path / CONFIG)  # from the copies, which cannot change meanwhile
+    with phase("loading of the config", speaks):
+        scan = load_config(whole.folder.path / CONFIG)  # from the copies, which cannot change
     for point in points_of(scan, whole.folder.path):
         if speaks:
             print_point(point.folder.path.name, point.values)
-        begun = ranks.lead(point.prepare)
-        config = point.config(scan, begun)
+        with phase("set-up of the point", speaks):
+            begun = ranks.lead(point.prepare)
+            config = point.config(scan, begun)
         with _attempt(point.folder, config, ranks, speaks, new=not begun) as supervisor:
             done.append((point.values, Stages(supervisor).run()))
         ranks.lead(results.write_table)
@@ -85,17 +102,21 @@ def _attempt(
     folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool
 ) -> Iterator[Supervisor]:
     """Hold the folder, and record there how the work ended."""
-    setup = config.prepare(ranks)
+    with phase("set-up of the system", speaks):
+        setup = config.prepare(ranks)
     with listening() as listener, ExitStack() as stack:
-        ranks.lead(lambda: stack.enter_context(folder.locked(new)))
-        ranks.lead(lambda: (store_config if new else update_config)(folder, config))
+        with phase("wait for the folder's lock", speaks):
+            ranks.lead(lambda: stack.enter_context(folder.locked(new)))
+        with progress_line("storing of the config", speaks):  # a signal waits for all its files
+            ranks.lead(lambda: (begin_folder if new else update_config)(folder, config))
+        listener.resumable = listener.resumable or folder.path  # a scan's, and not its point's
         supervisor = Supervisor(folder, config, setup, listener, speaks)
         note = begin_attempt(folder, setup) if ranks.leads else lambda **_: None
         started, outcome = monotonic(), "failed"
         try:
             yield supervisor
             outcome = "finished"
-        except Stopped as stop:
+        except (Stopped, Interrupted) as stop:
             outcome = f"stopped: {stop}"
             raise
         finally:

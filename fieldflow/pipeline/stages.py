@@ -1,5 +1,6 @@
 """config -> flow -> samples -> estimates, each stage going on from wherever it had got to."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from fieldflow.pipeline.folder import FLOW, RESULTS
 from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.products import write_potential, write_products
 from fieldflow.pipeline.results import MethodResult, Results, pooled_result
-from fieldflow.pipeline.supervisor import Supervisor
+from fieldflow.pipeline.supervisor import Supervisor, phase
 from fieldflow.pipeline.verdicts import POOLED
 from fieldflow.samplers.annealed import Annealed
 from fieldflow.samplers.flow_mcmc import FlowMcmc
@@ -53,10 +54,18 @@ class Stages:
         self.methods: dict[str, MethodResult] = {}
 
     def run(self) -> Results:
+        with self._phase("estimation"):  # all that no inner phase or job names
+            return self._run()
+
+    def _phase(self, name: str) -> AbstractContextManager[None]:
+        return phase(name, self.supervisor.shows_progress)
+
+    def _run(self) -> Results:
         if self.config.needs_flow:
-            self.flow = self._trained_flow()
-            self.config.system.align_with(self.flow)
-            self.prober = Prober(self.setup, self.flow)
+            with self._phase("set-up of training"):
+                self.flow = self._trained_flow()
+                self.config.system.align_with(self.flow)
+                self.prober = Prober(self.setup, self.flow)
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
         while more := self.lead(self._more_draws):
@@ -64,14 +73,16 @@ class Stages:
         results = self._results()
         results = replace(results, notes=[*results.notes, *self.config.system.caveats()])
         if options := self.config.effective_potential:
-            self._finish(job := MeanForce(self.setup, options))
+            with self._phase(f"set-up of {MeanForce.name}"):
+                self._finish(job := MeanForce(self.setup, options))
             potential = job.result()
             self.lead(lambda: write_potential(self.folder.path, potential))
             if potential.reason:
                 results = results.lacking(
                     f"part of the effective potential is withheld: {potential.reason}"
                 )
-        self.lead(lambda: self._write(results))
+        with self._phase("writing of results"):
+            self.lead(lambda: self._write(results))
         return results
 
     def _more_draws(self) -> tuple[str, int] | None:
@@ -149,6 +160,12 @@ class Stages:
             save_flow(flow, partial)
 
     def _sample(self, method: str, draws: int) -> None:
+        with self._phase(f"set-up of {method}"):
+            self._draw(method, draws)
+        self.methods.pop(POOLED, None)
+        self.methods |= self.lead(lambda: self._estimate(method))
+
+    def _draw(self, method: str, draws: int) -> None:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
         if self.config.sample.errors:  # an extension that was under way comes first
@@ -161,8 +178,6 @@ class Stages:
             self.supervisor.restore(sampler, checkpoint)
             sampler.recorder.goal = draws
             self.supervisor.finish(sampler)
-        self.methods.pop(POOLED, None)
-        self.methods |= self.lead(lambda: self._estimate(method))
 
     def _sampler(self, method: str, draws: int, chains: int | None) -> Sampler:
         chunks = self.folder.chunks(method)

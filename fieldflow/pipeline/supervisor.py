@@ -3,11 +3,14 @@
 import math
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 
 from fieldflow.core.errors import InputError, Stopped
 from fieldflow.core.job import Job
+from fieldflow.core.progress import progress_line
 from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.pipeline.archives import Damaged
@@ -19,9 +22,17 @@ from fieldflow.pipeline.checkpoints import (
 )
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import RESULTS, RunFolder
-from fieldflow.pipeline.signals import Listener
+from fieldflow.pipeline.signals import Listener, interruptible, uninterrupted
 
 SECONDS_BETWEEN_ROWS, GROWTH_BETWEEN_ROWS = 0.5, 1.005
+GRACE_SECONDS = 4.0  # for a step to end after a signal, so that its job can be saved
+
+
+@contextmanager
+def phase(name: str, shown: bool) -> Iterator[None]:
+    """Work that has nothing to save. It shows that it is going on, and a signal ends it at once."""
+    with progress_line(name, shown), interruptible(name):
+        yield
 
 
 @dataclass
@@ -59,8 +70,9 @@ class Supervisor:
             before = job
             self._watch(job)
 
-        job.finish(self.shows_progress, watch)
-        self._save(job)
+        with interruptible(f"a long step of {job.name}", GRACE_SECONDS):
+            job.finish(self.shows_progress, watch)
+            self._save(job)
 
     def stop_if_asked(self) -> None:
         if reason := self._reason_to_stop(*self.setup.ranks.maximum(*self._alarms())):
@@ -90,6 +102,7 @@ class Supervisor:
             return f"received {signal.Signals(int(received)).name}"
         return f"reached wall_seconds ({self.config.wall_seconds:g})" if late else None
 
+    @uninterrupted()
     def _save(self, job: Job) -> None:
         started = monotonic()
         job.prepare_to_save()
@@ -97,6 +110,7 @@ class Supervisor:
             job.progress, self.setup.device.type, job.ranks.gather(snapshot(job))
         )
         job.ranks.lead(lambda: write_checkpoint(self.folder.path, job.name, checkpoint))
+        self.listener.has_saved_work = self.listener.has_worked
         self.last_saved = monotonic()
         self.saving_seconds += self.last_saved - started
 
