@@ -1,19 +1,49 @@
-"""What the compiled kernels share: blocks of chains on threads."""
+"""What the compiled kernels share: their cache, and blocks of chains on threads."""
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numba import njit
+from numba.core.caching import FunctionCache
 
 Couplings = tuple[float, ...]
 """As in `Action.couplings`."""
 
-jitted: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+class _OptionalCache(FunctionCache):
+    """numba's own cache raises if a file cannot be read or written, as on a full disk."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            try:
+                super().save_overload(*arguments)
+            except BaseException:
+                # numba writes the index first, so it may now name an older version's code.
+                with suppress(OSError):
+                    Path(self._cache_file._index_path).unlink()
+                raise
+
+
+def jitted(function: Callable[..., Any]) -> Any:
+    """Compiled on first use, and cached beside the source or in the user's home if possible.
+
+    It never falls back on a shared folder such as /tmp, where others could plant code.
+    """
+    compiled: Any = njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # numba found no folder to write to
+        compiled._cache = _OptionalCache(function)  # where cache=True would put its own
+    return compiled
 
 
 def in_blocks(work: Callable[[slice], np.ndarray], chains: int, size: int) -> np.ndarray:

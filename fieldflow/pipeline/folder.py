@@ -1,5 +1,6 @@
 """The run folder: its layout, its lock, and the files that grow as a run goes."""
 
+import errno
 import itertools
 import json
 import sys
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.system import System
@@ -27,7 +28,9 @@ from fieldflow.pipeline.archives import (
 
 FORMAT = 1
 CONFIG, FLOW, RESULTS, RECORD = "config.yaml", "flow.safetensors", "results.json", "run.json"
-METRICS, LOCK = "metrics.jsonl", ".lock"
+METRICS, LOCK, LEASE = "metrics.jsonl", ".lock", ".lease"
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some Lustre and NFS mounts
+LEASE_SECONDS = 30.0
 
 
 class ChunkFiles(list[Chunk]):
@@ -78,19 +81,13 @@ class RunFolder:
 
     @contextmanager
     def locked(self, new: bool) -> Iterator[None]:
-        """The system drops the lock when its process dies, however it dies."""
-        lock = FileLock(self.path / LOCK, timeout=0)
+        """Keep other processes out. The lock ends with its process, however that dies."""
         try:
             if new:
                 self._require_empty()  # before the lock leaves its file in a stranger's folder
-            lock.acquire()
+            lock = self._acquired_lock()
         except Timeout:
-            raise InputError(
-                f"{self.path}: another process is running in this folder. If none is, and the "
-                f"file system has no locks, delete {LOCK} there"
-            ) from None
-        except NotImplementedError:
-            raise InputError(f"{self.path}: its file system has no locks. Use another") from None
+            raise InputError(f"{self.path}: another process is running in this folder") from None
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from None
         try:
@@ -153,9 +150,22 @@ class RunFolder:
         rows = [row for row in self.metrics() if row["stage"] != stage or row["seconds"] <= seconds]
         write_text(self.path / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
 
+    def _acquired_lock(self) -> BaseFileLock:
+        # filelock's own fallback would never free the lock of a job killed on another node.
+        lock: BaseFileLock = FileLock(self.path / LOCK, fallback_to_soft=False)
+        try:
+            lock.acquire(timeout=0)
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+            # Its holder keeps renewing this file. One that nobody renews is taken over.
+            lock = SoftFileLease(self.path / LEASE, lease_duration=LEASE_SECONDS)
+            lock.acquire(timeout=1.5 * LEASE_SECONDS)
+        return lock
+
     def _require_empty(self) -> None:
         path = self.path
-        if path.exists() and (path.is_file() or any(p.name != LOCK for p in path.iterdir())):
+        if path.is_file() or (path.exists() and {p.name for p in path.iterdir()} - {LOCK, LEASE}):
             advice = f", or continue with: fieldflow resume {path}" * (path / CONFIG).exists()
             raise InputError(
                 f"{path}: already exists, and a run never overwrites. "
