@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from fieldflow.core.errors import InputError, Stopped
+from fieldflow.core.progress import progress_line
 from fieldflow.pipeline.signals import listening
 
 BAD_INPUT, INCOMPLETE, STOPPED = 2, 3, 75
@@ -70,8 +71,9 @@ def report(folder: RunFolder, trust: Trust = False) -> None:
     with _importing():
         from fieldflow.report.page import write_report
 
-    with _exit_statuses():
-        typer.echo(f"Wrote {write_report(folder, trust)}")
+    with _exit_statuses(), progress_line("writing of the report", True):
+        path = write_report(folder, trust)
+    typer.echo(f"Wrote {path}")
 
 
 @app.command()
@@ -82,7 +84,9 @@ def check(config: ConfigFile, overrides: Overrides = None) -> None:
         from fieldflow.pipeline.tables import print_understood
 
     with _exit_statuses():
-        print_understood(load_config(config, overrides or ()))
+        with progress_line("loading of the config", True):
+            settings = load_config(config, overrides or ())
+        print_understood(settings)
 
 
 @contextmanager

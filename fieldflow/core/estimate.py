@@ -9,6 +9,8 @@ from enum import StrEnum
 class Cause(StrEnum):
     """The kind of a failed check, the gravest last. It decides what else is in doubt."""
 
+    NO_FLOW = "no_flow"
+    """The sampler cannot give log Z. No check has failed."""
     FEW_DRAWS = "few_draws"
     FEW_VISITS = "few_visits"
     RARE_EVENTS = "rare_events"

@@ -13,7 +13,6 @@ from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
 
-NO_LOG_Z = "log Z needs a flow to bridge from. Use a sampler that has one"
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
 RELAXATIONS_PER_CHAIN = 20
@@ -123,7 +122,8 @@ class Chains(Samples):
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         if "log_weight" not in self.chunks[0]:
-            raise Withheld(NO_LOG_Z)
+            reason = "log Z needs a flow to bridge from. Use a sampler that has one"
+            raise Withheld(reason, Cause.NO_FLOW)
         log_z, terms, variance, overlap = self._bridge
         if overlap < MIN_ESS / 2:
             reason = "the flow's draws barely overlap the chains. Train longer"

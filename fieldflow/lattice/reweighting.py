@@ -16,6 +16,7 @@ from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import System
 from fieldflow.estimation.chunks import NOTES, SERIES, Chunk
 from fieldflow.estimation.coverage import MOST_MISSED, Coverage
+from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.observables import Observable
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
@@ -173,7 +174,10 @@ class Reweighted(Samples):
         old, new = (self._weights(state, tilted) for tilted in (False, True))
         if new.effective < max(MIN_OVERLAP * old.effective, 0 if state else MIN_ESS):
             left = new.effective / old.effective
-            raise _poor_overlap(f"{left:.1%} of the effective draws remain", state)
+            raise _poor_overlap(
+                f"{told_apart(100 * left, 100 * MIN_OVERLAP, 1)}% of the effective draws remain",
+                state,
+            )
         if tail := new.heavy_tail():
             raise _poor_overlap(tail, state)
 

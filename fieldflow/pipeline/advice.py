@@ -5,7 +5,6 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from fieldflow.core.estimate import Cause
-from fieldflow.estimation.chains import NO_LOG_Z
 from fieldflow.pipeline.verdicts import POOLED, was_caught_out
 
 if TYPE_CHECKING:
@@ -52,11 +51,10 @@ def advise(results: "Results", dim: int) -> list[str]:
             f"Use {best}: it passed its checks with {rates[best]:,.0f} effective draws a second"
         ]
     for method, result in samplers.items():
-        reasons = {estimate.reason for estimate in result.estimates.values() if estimate.reason}
-        if method not in rates and reasons == {NO_LOG_Z}:
+        causes = {estimate.cause for estimate in result.estimates.values() if estimate.reason}
+        if method not in rates and causes == {Cause.NO_FLOW}:
             lines.append(f"{method} failed no check, but has no flow and so gives no log Z")
         elif method not in rates:
-            causes = {estimate.cause for estimate in result.estimates.values()}
             lines.append(f"{method} failed {_cause(method, causes, results, dim)}")
         elif best and method != best:
             winner, ratio = results.methods[best], rates[best] / max(rates[method], 1e-9)
