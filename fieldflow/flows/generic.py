@@ -5,16 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import logsigmoid, pad
 
-from fieldflow.core.flow import Base, Bijection, Composite
+from fieldflow.core.flow import Base, Bijection, Composite, Flow
+from fieldflow.flows.affine import Rescale
 from fieldflow.flows.dense import Dense
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.flows.spline import Spline
+from fieldflow.flows.torsions import Torsions
+from fieldflow.flows.vibrations import Vibrations
 
 BINS, SPLINE_REACH = 8, 3.0
 # Training seldom sees the tails, so they start too heavy.
 FIRST_TAIL_POWER = 1.1
+SEAM_SHARPNESS = 48.0  # the window falls by exp(-12) in a quarter of a period
 
 
 class AffineCouplings(Composite):
@@ -127,6 +131,74 @@ class Mixture(Base):
         noise, log_det = self.shapes.inverse(torch.cat([shaped, labels], 2).flatten(0, 1))
         each = (standard_log_prob(noise[:, : self.dim]) + log_det).view(-1, len(z))
         return (each + (self.logits.log_softmax(0) - self.log_dets)[:, None]).logsumexp(0)
+
+
+class Torus(Base):
+    """A density with no seams in its `periodic` coordinates, and the others given those.
+
+    Each angle is unrolled with the window that the target has too, so the two cancel in a weight.
+    """
+
+    traceable = False
+
+    def __init__(self, dim: int, periodic: list[int], hidden: int) -> None:
+        super().__init__(dim=dim, periodic=periodic, hidden=hidden)
+        self.dim, self.count = dim, len(periodic)
+        order = periodic + [index for index in range(dim) if index not in periodic]
+        self.order = nn.Buffer(torch.tensor(order), persistent=False)
+        self.directions = nn.Buffer(torch.zeros(self.count, dtype=torch.float64))
+        self.widths = nn.Buffer(torch.ones(self.count, dtype=torch.float64))
+        self.angles = Torsions(self.count, 0, hidden)
+        others = dim - self.count
+        self.tails = Composite([Marginals(others)] if others else [])
+        self.others = Composite([Vibrations(dim, self.count, 2 * hidden, 4)] if others else [])
+
+    def flow_for(self, points: Tensor) -> Flow:
+        """With its scales from these points. A narrow angle is spread over the splines' bins."""
+        angles = points[:, self.order[: self.count]]
+        mean = torch.polar(torch.ones_like(angles), angles).mean(0)
+        self.directions.copy_(mean.angle())
+        self.widths.copy_((2 * (-2 * mean.abs().log()).clamp(min=1e-24).sqrt()).clamp(max=1))
+        centre, scale = points.mean(0), points.std(0)
+        centre[self.order[: self.count]], scale[self.order[: self.count]] = 0, 1
+        spread, _ = _squeezed(angles - self.directions, 1 / self.widths)
+        self.angles.match(spread)
+        return Flow(self, [Rescale.of(scale, centre)])
+
+    def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
+        noise = self.widths.new_empty(count, self.dim).normal_(generator=generator)
+        shaped = torch.cat([noise[:, : self.count], self.tails(noise[:, self.count :])[0]], 1)
+        shaped = self.others(self.angles(shaped)[0])[0]
+        angles = self.directions + _squeezed(shaped[:, : self.count].detach(), self.widths)[0]
+        parts = [unrolled(angles, generator), shaped[:, self.count :]]
+        return torch.cat(parts, 1)[:, self.order.argsort()]
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        angles, others = z[:, self.order].tensor_split([self.count], 1)
+        spread, log_slope = _squeezed(angles - self.directions, 1 / self.widths)
+        shaped, given_angles = self.others.inverse(torch.cat([spread, others], 1))
+        noise, of_angles = self.angles.inverse(shaped)
+        straight, of_tails = self.tails.inverse(noise[:, self.count :])
+        total = standard_log_prob(noise[:, : self.count]) + standard_log_prob(straight)
+        return total + of_angles + given_angles + of_tails + (log_slope + log_window(angles)).sum(1)
+
+
+def log_window(angles: Tensor) -> Tensor:
+    """A smooth window on -pi to pi, whose copies a period apart add up to one."""
+    turns = angles / (2 * math.pi) + 0.5
+    return logsigmoid(SEAM_SHARPNESS * turns) + logsigmoid(SEAM_SHARPNESS * (1 - turns))
+
+
+def unrolled(angles: Tensor, generator: torch.Generator | None) -> Tensor:
+    """The same angles, each in a turn drawn by the window: a period blurred by logistic noise."""
+    blur = torch.empty_like(angles).uniform_(generator=generator).logit(1e-15) / SEAM_SHARPNESS
+    return angles + 2 * math.pi * (blur - angles / (2 * math.pi)).round()
+
+
+def _squeezed(angles: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """The smooth map of the circle whose slope at zero is `factor`, and the log of its slope."""
+    sine, cosine = factor * (angles / 2).sin(), (angles / 2).cos()
+    return 2 * sine.atan2(cosine), (factor / (sine.square() + cosine.square())).log()
 
 
 def _log_cosh(x: Tensor) -> Tensor:

@@ -16,17 +16,20 @@ from fieldflow.core.flow import Flow
 from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
 from fieldflow.core.runtime import random_stream, seeded_globally
 from fieldflow.core.system import Derived, mean_of
+from fieldflow.core.target import Target
 from fieldflow.flows.foreign import as_flow
+from fieldflow.flows.generic import Torus, unrolled
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.models import code
 from fieldflow.models.code import Code
 from fieldflow.models.divergence import Divergence, Escape
 from fieldflow.models.function import BatchFunction
-from fieldflow.models.model import MOST_RECORDED, Model
-from fieldflow.models.search import Modes, Search
+from fieldflow.models.gradients import mended
+from fieldflow.models.model import MOST_MODES_IN_A_FLOW, MOST_RECORDED, Model, Survey
+from fieldflow.models.search import Modes, NowhereFinite, Search
 from fieldflow.models.support import Interval, Support
 
-MOST_TWINS = 1024
+MOST_TWINS, NEAR_SEAM = 1024, math.pi / 2
 NO_DENSITY = -1e200  # users write such numbers for -inf
 NEAR = 5.0  # standard deviations beyond a mode's typical points
 
@@ -79,7 +82,8 @@ class Density(Model):
 
     def log_prob(self, points: Tensor) -> Tensor:
         """Far from the modes, where overflows are expected, a failure counts as zero density."""
-        values = self._log_prob_or_nan(points)
+        precision = torch.finfo(self._log_density.convention.dtype)
+        values = mended(self._log_prob_or_nan, points, precision.eps)
         if (failed := values.isnan()).any():
             self._refuse_if_near(points[failed].detach().double())
         return torch.where(failed, -math.inf, values)
@@ -138,19 +142,41 @@ class Density(Model):
             raise InputError("starting_points: must lie strictly within the bounds")
         return points
 
-    def twins(self, peaks: Tensor) -> Tensor:
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
+        """Twins get walkers by their weights, since a chain that starts in one stays in it."""
+        points = super().starting_points(target, count, generator)
+        if angles := sorted(set(self.periodic)):
+            # The checks' last walkers take one mode each, so that a light twin is still probed.
+            modes = self.survey.walkers[0, : count // 2 if count >= self.coverage_walkers else 0]
+            points[:, angles] = unrolled(points[:, angles], generator)
+            points[count - len(modes) :] = modes.to(points)
+        return points
+
+    def twins(self, peaks: Tensor) -> Tensor | None:
         """A mode near the seam of a periodic coordinate comes again a turn away."""
+        parts = 2.0 ** (peaks[:, list(self.periodic)].abs() > NEAR_SEAM).sum(1)
+        if parts.max() > MOST_MODES_IN_A_FLOW or (self.periodic and parts.sum() > MOST_TWINS):
+            return None
         points = peaks
         for index in self.periodic:
-            twins = points[points[:, index].abs() > math.pi / 2]
+            twins = points[points[:, index].abs() > NEAR_SEAM]
             twins[:, index] -= 2 * math.pi * twins[:, index].sign()
             points = torch.cat([points, twins])
-            if len(points) > MOST_TWINS:
-                raise InputError(
-                    f"periodic: the seams split the modes into over {MOST_TWINS} parts. Shift "
-                    "each periodic coordinate's bounds to where its density is low"
-                )
         return points[len(peaks) :]
+
+    def _flow_for_modes(self, points: Tensor) -> Flow:
+        if not self.survey.in_pieces:
+            return super()._flow_for_modes(points)
+        torus = Torus(self.size, sorted(set(self.periodic)), hidden=32)
+        return torus.flow_for(points.cpu().double())
+
+    def _survey(self, target: Target, device: torch.device) -> Survey:
+        try:
+            return super()._survey(target, device)
+        except NowhereFinite as error:
+            # The search takes an exception for zero density. Called directly, it is shown.
+            self._log_density(self.configurations(error.tried[:1]))
+            raise
 
     @cached_property
     def own_flow(self) -> Flow | None:
@@ -199,6 +225,12 @@ class Density(Model):
         if self.function is None:
             return f"the latent space of {code.label(self.generator)}"
         return f"the density {code.label(self.function)}"
+
+    def describe(self) -> dict[str, str]:
+        if "_log_density" not in vars(self):  # describing a system runs none of the user's code
+            return super().describe()
+        how = "by autograd, and by finite differences wherever that gives NaN"
+        return super().describe() | {"gradient": how if self.differentiable else "none"}
 
     @property
     def _intervals(self) -> dict[int, Interval]:
@@ -260,9 +292,9 @@ class Density(Model):
         if not self._surveys or self.survey.flaw:
             return
         modes = self.survey.modes
-        gaps = torch.linalg.solve(modes.matrices, points - modes.centres[:, None], left=False)
-        if (distance := gaps.norm(dim=2).amin(0)).min() < math.sqrt(self.size) + NEAR:
-            x = self.configurations(points[distance.argmin()][None])
+        distance = modes.latent(points.to(modes.centres)).norm(dim=2).amin(0)
+        if distance.min() < math.sqrt(self.size) + NEAR:
+            x = self.configurations(points[int(distance.argmin())][None])
             value = self._log_density(x).item()  # or it raises, and the message says where
             place = np.array2string(x[0].cpu().numpy(), precision=4, threshold=12, separator=", ")
             raise InputError(

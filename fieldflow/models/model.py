@@ -17,7 +17,7 @@ from fieldflow.core.runtime import random_stream
 from fieldflow.core.system import Derived, System, TrainingStyle, mean_of
 from fieldflow.core.target import Target, pullback
 from fieldflow.flows.affine import Whitening
-from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
+from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture, Torus
 from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.tuning import warm_up
 from fieldflow.kernels.walkers import FILL_EVERY_MODE, LocalMoves, settling_kernel
@@ -38,6 +38,8 @@ class Survey(NamedTuple):
     walkers: Tensor
     """At rest, (walker, mode, dim)."""
     flaw: str | None = None
+    in_pieces: bool = False
+    """Whether seams cut the modes into too many parts to list, so that these are only some."""
 
 
 class Model(Options, System):
@@ -55,8 +57,8 @@ class Model(Options, System):
         """Points from which to climb."""
         return None
 
-    def twins(self, peaks: Tensor) -> Tensor:
-        """Points at which these peaks must come again."""
+    def twins(self, peaks: Tensor) -> Tensor | None:
+        """Points at which these peaks must come again, or None if they are too many."""
         return peaks[:0]
 
     def divergence(self, modes: Modes) -> str | None:
@@ -105,11 +107,11 @@ class Model(Options, System):
         return Whitening.of(modes.centres.mean(0).cpu(), triangle.inverse().T.cpu())
 
     def build_flow(self, points: Tensor) -> Flow:
-        flow = self._flow_for_modes()
+        flow = self._flow_for_modes(points)
         flow.register_load_state_dict_pre_hook(_require_same_modes)
         return flow
 
-    def _flow_for_modes(self) -> Flow:
+    def _flow_for_modes(self, points: Tensor) -> Flow:
         """RealNVP and a spline for each coordinate, in the units of each mode."""
         modes, whitening = self.survey.modes[:MOST_MODES_IN_A_FLOW], self._whitening()
         layers, hidden = 6, min(128, 32 + 2 * self.size)
@@ -161,9 +163,10 @@ class Model(Options, System):
         if not self.has_unknown_modes:
             return []
         count = len(self.survey.modes)
+        modes = "modes" if self.survey.in_pieces else f"{count} mode{'s' * (count > 1)}"
         return [
-            f"the results cover the {count} mode{'s' * (count > 1)} that a search found. If you "
-            "know of a narrow one far away, give it under starting_points"
+            f"the results cover the {modes} that a search found. If you know of a narrow one far "
+            "away, give it under starting_points"
         ]
 
     def describe(self) -> dict[str, str]:
@@ -181,22 +184,26 @@ class Model(Options, System):
                 top = modes[[int(target(modes.centres).argmax())]]
                 self._surveys.append(Survey(top, top.centres[None], flaw))
             else:
-                modes = search.extended(modes, self.twins(modes.peaks))
+                if (twins := self.twins(modes.peaks)) is not None:
+                    modes = search.extended(modes, twins)
                 confined = False
                 if self.has_unknown_modes:
                     stream = random_stream(0, "hidden modes", device)
                     nested = Nested(replace(search, generator=stream))
                     modes = nested.added_to(self._with_states_modes(modes, nested.search))
                     confined = len(modes) <= MOST_MODES_IN_A_FLOW and nested.any_among(modes)
-                self._surveys.append(_refined(modes, search, confined))
+                self._surveys.append(
+                    _refined(modes, search, confined)._replace(in_pieces=twins is None)
+                )
         return self._surveys[0]
 
     def _with_states_modes(self, modes: Modes, search: Search) -> Modes:
         """With any that are hidden in named states, however light they are."""
         for state in self._state_searches(search):
             if len(hidden := state.hidden_modes(modes)):
-                modes = modes + search.extended(hidden, self.twins(hidden.peaks))
-                modes = distinct(modes, negligible=math.inf)
+                if (twins := self.twins(hidden.peaks)) is not None:
+                    hidden = search.extended(hidden, twins)
+                modes = distinct(modes + hidden, negligible=math.inf)
         return modes
 
     def _state_searches(self, search: Search) -> list[StateSearch]:
@@ -210,7 +217,7 @@ class Model(Options, System):
     @torch.no_grad()
     def _state_rows(self) -> Tensor:
         """Starting points in the states that are only the tail of a mode, and so have no others."""
-        modes, walkers, flaw = self.survey
+        modes, walkers, flaw, _ = self.survey
         pool = walkers.flatten(0, 1)
         if flaw or not self.state_names:
             return pool[:0]
@@ -239,6 +246,11 @@ class Model(Options, System):
 
 def _require_same_modes(flow: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """A checkpoint is loaded into a new flow, whose layers depend on the number of modes."""
+    if isinstance(flow.base, Torus) != (f"{prefix}base.directions" in weights):
+        raise InputError(
+            "system: the stored training was for another kind of flow on the periodic "
+            "coordinates. It cannot be continued, so start a new run"
+        )
     own = flow.state_dict().get("base.logits", [0])
     stored = weights.get(f"{prefix}base.logits", [0])
     if len(own) != len(stored):

@@ -5,7 +5,7 @@ which also serves a density with kinks, float32 noise or no gradient.
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import torch
@@ -17,9 +17,19 @@ from fieldflow.core.target import Target, value_and_gradient
 ITERATIONS = 60
 STRIDES = [4.0**power for power in range(-6, 3)]
 FIRST_RADII = (1, 1, 1, 3, 3, 10, 100, 10_000)
-ROUNDS, SCREENINGS, FARTHEST = 4, 16, 200.0
+ROUNDS, SCREENINGS, FARTHEST, FEWEST_STARTS = 4, 16, 200.0, 4
 NEGLIGIBLE = 25.0  # in log mass, below the heaviest mode
 BOUND_DRAWS = 16
+LEVEL = 1e-5  # in log density
+AXIS_LENGTHS = [4.0**power for power in range(-22, 6)]  # relative to the coordinate
+# Shares of the way from one peak to another. The valley beside a narrow peak is close to it.
+WAYPOINTS = [4.0**-power for power in range(3, 9)] + [share / 16 for share in range(1, 16)]
+
+
+class NowhereFinite(InputError):
+    """The search has no point from which to start."""
+
+    tried: Tensor
 
 
 @dataclass(frozen=True)
@@ -83,13 +93,13 @@ class Search:
         count = self.climbers
         starts = [] if guesses is None else [guesses]
         if scatter:
-            starts.append(self.noise(count, self.dim) * self._cycle(FIRST_RADII, count)[:, None])
+            starts.append(self._first_starts(count))
         if not len(found := self.climb(torch.cat(starts))):
             raise InputError(
                 "system: no mode was found. Either log_prob cannot be normalised, or it needs "
                 "bounds or starting_points"
             )
-        found = distinct(found)
+        found = self._merged(found)
         for _ in range(ROUNDS if scatter else 0):
             known, found = len(found), self.extended(found, self._strays(found, count))
             if len(found) <= known:
@@ -98,7 +108,38 @@ class Search:
 
     @torch.no_grad()
     def extended(self, found: Modes, starts: Tensor) -> Modes:
-        return distinct(found + self.climb(starts)) if len(starts) else found
+        return self._merged(found + self.climb(starts)) if len(starts) else found
+
+    def _first_starts(self, count: int) -> Tensor:
+        """At all distances from zero. If the density is zero at nearly all, many more are tried."""
+        starts = self.noise(count, self.dim) * self._cycle(FIRST_RADII, count)[:, None]
+        for _ in range(SCREENINGS):
+            if self.target(starts).isfinite().sum() >= FEWEST_STARTS:
+                break
+            more = self.noise(min(2**10, 2**17 // self.dim), self.dim)
+            # Like coordinates tend to overflow on the same side, so some points have one sign.
+            more[::4] = more[::4].abs() * more[::4, :1].sign()
+            more = more * 1e6 ** torch.special.ndtr(self.noise(len(more), 1))
+            starts = torch.cat([starts, more[self.target(more).isfinite()][:count]])
+        return starts
+
+    def _merged(self, found: Modes) -> Modes:
+        """One for each peak. A climb that stuck, as on an edge, takes a peak that lies uphill."""
+        found = distinct(found)
+        heights = self.target(found.peaks)
+        order = heights.argsort(descending=True, stable=True)
+        owners = torch.arange(len(found), device=order.device)
+        for rank, top in enumerate(order.tolist(), 1):
+            lower = order[rank:][owners[order[rank:]] == order[rank:]]
+            # A level way joins the points of one flat top, but not a plateau to a peak on it.
+            floors = heights - LEVEL * (heights > heights[top] - LEVEL).to(heights)
+            for share in WAYPOINTS:
+                if len(lower):
+                    between = found.peaks[lower].lerp(found.peaks[top], share)
+                    lower = lower[self.target(between) > floors[lower]]
+            owners[lower] = int(owners[top])
+        tops = found[owners]
+        return distinct(replace(found, peaks=tops.peaks, peak_matrices=tops.peak_matrices))
 
     def _strays(self, found: Modes, count: int) -> Tensor:
         """Of many points at all distances, some from which no known mode lies uphill.
@@ -129,12 +170,14 @@ class Search:
     def climb(self, points: Tensor) -> Modes:
         """Each start keeps the best Gaussian on its way up, since a peak may be a funnel's neck."""
         height = self.target(points)
-        points, height = points[height.isfinite()], height[height.isfinite()]
-        if not len(points):
-            raise InputError(
+        if not height.isfinite().any():
+            error = NowhereFinite(
                 "system: log_prob is not finite at any of the points that were tried. Give "
                 "bounds, or starting_points at which it is"
             )
+            error.tried = points
+            raise error
+        points, height = points[height.isfinite()], height[height.isfinite()]
         scales = torch.ones_like(points)
         matrices = scales.diag_embed()
         centres, best_matrices, bound = points.clone(), matrices.clone(), height - math.inf
@@ -148,16 +191,43 @@ class Search:
             bound[active] = torch.maximum(fresh, bound[active])
 
             step = slope[:, None] @ matrix.mT @ matrix
-            trials = x[:, None] + x.new_tensor([0.0, *STRIDES])[:, None] * step
-            top, choice = self.target(trials.flatten(0, 1)).view(len(x), -1).max(1)
+            moved, top = self._best_stride(x, step[:, 0])
+            # On a straight slope or a steep wall, the curvature says nothing of how far to go.
+            promise, gain = torch.linalg.vecdot(slope, step[:, 0]), top - height[active]
+            misled = (promise > 1) & (gain < promise / 10)
+            if misled.any():
+                moved[misled], top[misled] = self._along_axes(moved[misled], slope[misled])
             rising = top > height[active] + 1e-3
-            points[active], height[active] = trials[torch.arange(len(x)), choice], top
+            points[active], height[active] = moved, top
             active = active[rising | ((scales[active] / old).log().abs().amax(1) > 0.5)]
             if not len(active):
                 break
         laplace = height + log_volume(matrices)
         found = Modes(centres, best_matrices, bound, points, matrices, laplace)
         return found[bound.isfinite() & (scales.amax(1) <= 1e30)]
+
+    def _best_stride(self, points: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """The highest of some multiples of each step, and its height."""
+        trials = points[:, None] + points.new_tensor([0.0, *STRIDES])[:, None] * steps[:, None]
+        top, choice = self.target(trials.flatten(0, 1)).view(len(points), -1).max(1)
+        return trials[torch.arange(len(points), device=points.device), choice], top
+
+    def _along_axes(self, points: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+        """Each coordinate finds by itself how far the density rises, and then all move at once."""
+        units = ((1 + points.abs()) * slope.sign()).flatten()
+        steps, best = 0 * units, self.target(points).repeat_interleave(self.dim)
+        axes, going = torch.eye(self.dim).to(points), units.nonzero()[:, 0]
+        for length in AXIS_LENGTHS:
+            if not len(going):
+                break
+            trial = length * units[going]
+            height = self.target(
+                points[going // self.dim] + trial[:, None] * axes[going % self.dim]
+            )
+            steps[going] = trial.where(height > best[going], steps[going])
+            best[going] = height.maximum(best[going])
+            going = going[height > best[going] - 1e-3 - 1e-6 * best[going].abs()]
+        return self._best_stride(points, steps.view_as(points))
 
     def curvature(self, points: Tensor, scales: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The gradient, a root of the inverse curvature, and scales nearer to the true ones."""
@@ -211,7 +281,7 @@ def log_volume(matrices: Tensor) -> Tensor:
 def distinct(found: Modes, negligible: float = NEGLIGIBLE) -> Modes:
     """One for each peak that matters. Peaks are the same if each lies within the other's width."""
     heaviest = found.log_masses.max()
-    found = found[torch.maximum(found.log_masses, found.peak_log_masses) > heaviest - negligible]
+    found = found[torch.maximum(found.log_masses, found.peak_log_masses) >= heaviest - negligible]
     found = found.by_weight()
     gaps = (found.peaks - found.peaks[:, None]) @ torch.linalg.inv_ex(found.peak_matrices).inverse
     near = gaps.norm(dim=2) < 1.5

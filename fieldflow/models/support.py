@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-Interval = tuple[float | None, float | None]
+from fieldflow.flows.generic import log_window
 
-SEAM_SHARPNESS = 48.0  # the window falls by exp(-12) in a quarter of a period
+Interval = tuple[float | None, float | None]
 
 
 class Support:
@@ -44,12 +44,8 @@ class Support:
             elif kind == "between":
                 share, term = u.sigmoid(), logsigmoid(u) + logsigmoid(-u) + span.log()
             else:
-                turns = u / (2 * math.pi) + 0.5
-                window = logsigmoid(SEAM_SHARPNESS * turns) + logsigmoid(
-                    SEAM_SHARPNESS * (1 - turns)
-                )
-                constant = math.log1p(-math.exp(-SEAM_SHARPNESS)) - math.log(2 * math.pi)
-                share, term = turns % 1, window + constant + span.log()
+                share = (u / (2 * math.pi) + 0.5) % 1
+                term = log_window(u) + (span / (2 * math.pi)).log()
             points = points.index_copy(1, index, start + span * share)
             total = total + term.sum(1)
         return points, total

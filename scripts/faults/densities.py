@@ -26,3 +26,30 @@ def student(x):
 def improper(x):
     variance = 1 + torch.exp(2 * x[:, 1:])
     return (-((DATA - x[:, :1]) ** 2) / (2 * variance) - variance.log() / 2).sum(1)
+
+
+def nan_gradient(x):
+    """Finite everywhere, but autograd gives NaN where x_0 < 0."""
+    return normal(x) + torch.where(x[:, 0] > 0, x[:, 0].sqrt(), 0.0) / 2
+
+
+def strip(x):
+    """A huge negative number stands for zero density. Start at [0.6, 0]."""
+    return torch.where((x[:, 0] > 0.5) & (x[:, 0] < 0.7), normal(x), -1e300)
+
+
+def half_plane(x):
+    """One mode, on a hard edge. log Z is -ln 2."""
+    return torch.where(x[:, 0] > x[:, 1], normal(x), -math.inf)
+
+
+def xy(x):
+    """In 16 dimensions, each periodic on [-pi, pi]: the XY model on 4 x 4 sites."""
+    angle = x.view(-1, 4, 4)
+    return sum((angle - angle.roll(1, axis)).cos() for axis in (1, 2)).sum((1, 2))
+
+
+def log_gamma(x):
+    """In 8 dimensions: skewed, badly scaled and far from the origin. log Z is 8 ln 6 - 8 ln 10."""
+    u = (x - 25) / torch.logspace(-2, 0, 8, dtype=x.dtype, device=x.device)
+    return (4 * u - u.exp()).sum(1)
