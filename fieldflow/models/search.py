@@ -194,7 +194,9 @@ class Search:
             moved, top = self._best_stride(x, step[:, 0])
             # On a straight slope or a steep wall, the curvature says nothing of how far to go.
             promise, gain = torch.linalg.vecdot(slope, step[:, 0]), top - height[active]
-            misled = (promise > 1) & (gain < promise / 10)
+            misled = (promise > 1) & (
+                gain < STRIDES[0] * promise
+            )  # less than the shortest should give
             if misled.any():
                 moved[misled], top[misled] = self._along_axes(moved[misled], slope[misled])
             rising = top > height[active] + 1e-3
