@@ -22,7 +22,7 @@ from fieldflow.flows.basis import Basis
 from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
 from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.funnel import FunnelMap
-from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture
+from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture, Torus
 from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
 from fieldflow.flows.ring_forms import RingForms
 from fieldflow.flows.torsions import Torsions
@@ -49,6 +49,7 @@ PARTS: dict[str, Any] = {
     "spread": Spread,
     "standard_normal": StandardNormal,
     "torsions": Torsions,
+    "torus": Torus,
     "two_sided_normal": TwoSidedNormal,
     "vibrations": Vibrations,
     "whitening": Whitening,

@@ -91,8 +91,8 @@ def settle_walkers(
     points, moves = moves.warmed_up(points, generator)
     if not target(points).isfinite().all():
         raise InputError(
-            f"system: the log density is not finite in {dtype} at the starting points. "
-            "Rescale the problem, or set precision: float64"
+            f"system: the log density is not finite in {dtype} at the starting points. Rescale "
+            f"the problem{', or set precision: float64' * (dtype != torch.float64)}"
         )
     return Settled(points, moves, entered | system.in_states(points).any(0))
 

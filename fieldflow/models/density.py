@@ -259,7 +259,7 @@ class Density(Model):
         if self.function is not None:
             key = f"log_prob ({code.label(self.function)})"
             return BatchFunction(code.resolve(self.function), key, *self._probes)
-        latent = _latent_density(code.resolve(self.generator), code.resolve(self.discriminator))
+        latent = _LatentDensity(code.resolve(self.generator), code.resolve(self.discriminator))
         return BatchFunction(latent, "generator and discriminator", *self._probes)
 
     @cached_property
@@ -303,9 +303,13 @@ class Density(Model):
             )
 
 
-def _latent_density(generator: Callable, discriminator: Callable) -> Callable[[Tensor], Tensor]:
+class _LatentDensity(nn.Module):
     """log N(z) + logit D(G(z)) (Che et al. 2020), for a discriminator that returns the logit."""
-    for network in (generator, discriminator):
-        if isinstance(network, nn.Module):
-            network.eval()
-    return lambda z: standard_log_prob(z) + discriminator(generator(z)).reshape(len(z))
+
+    def __init__(self, generator: Callable, discriminator: Callable) -> None:
+        super().__init__()
+        self.generator, self.discriminator = generator, discriminator
+        self.eval()
+
+    def forward(self, z: Tensor) -> Tensor:
+        return standard_log_prob(z) + self.discriminator(self.generator(z)).reshape(len(z))

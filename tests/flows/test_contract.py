@@ -42,6 +42,12 @@ SYSTEMS["ring"] = beads()
 SYSTEMS["generic"] = ff.Banana(dim=4)
 SYSTEMS["funnel"] = ff.Funnel(dim=3, beta=2)
 SYSTEMS["mixture"] = ff.GaussianMixture(dim=2, separation=8)
+SYSTEMS["torus"] = ff.Density(
+    log_prob=lambda x: 3 * x[:, 1:].cos().sum(1) - x[:, 0] ** 2,
+    dim=7,
+    bounds=[(None, None), *[(0, 2 * torch.pi)] * 6],
+    periodic=range(1, 7),
+)
 
 
 def case(name, count=8):

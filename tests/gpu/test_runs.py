@@ -4,7 +4,7 @@ import exact_cases
 import openmm
 import pytest
 import torch
-from helpers import assert_agrees, free_field
+from helpers import assert_agrees, catalogue, free_field
 from openmm import app
 
 import fieldflow as ff
@@ -135,3 +135,13 @@ def test_fitting_reweighting_and_the_effective_potential():
     potential = ff.effective_potential(system, limit=1, steps=60)
     gap = potential.value - potential.m**2 / 2
     assert gap.max() - gap.min() < 1e-3  # a free field's mean force has no noise
+
+
+def test_a_molecules_coordinates_follow_their_input():
+    molecule = catalogue("alanine_dipeptide")
+    positions = torch.tensor(molecule.model.positions, device="cuda")[None]
+    points = molecule.points(positions)
+    assert points.is_cuda
+    torch.testing.assert_close(
+        molecule.energy(molecule.configurations(points)), molecule.energy(positions)
+    )

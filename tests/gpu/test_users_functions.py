@@ -93,3 +93,10 @@ def test_a_functions_own_error_is_shown_rather_than_the_devices():
     system = ff.Phi4Chain(sites=4)
     with pytest.raises(IndexError, match="7"):
         ff.local_mcmc(system, draws=64, kernel="mala", observables={"wrong": observable})
+
+
+def test_a_nan_near_a_mode_is_named_after_the_search_ran_on_the_cpu():
+    system = ff.Density(log_prob=lambda x: exact(x) / (x[:, 0] != 1.25) * (x[:, 0] != 1.25), dim=2)
+    system.caveats()
+    with pytest.raises(ff.InputError, match=r"gave nan at \[ 1.25"):
+        system.log_prob(torch.tensor([[1.25, -1.0]], dtype=torch.float64, device="cuda"))
