@@ -32,7 +32,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key. May be repeated."),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Allow OpenMM files that hold Python.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Allow input files that hold Python.")]
 Folder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new or empty run folder. By default, one under runs/."),
@@ -48,7 +48,7 @@ def run(config: ConfigFile, out: Folder = None, overrides: Overrides = None) -> 
     """
     with _exit_statuses(), listening():
         with _importing():
-            from fieldflow.pipeline import runner
+            from fieldflow import runner
 
         if not runner.run(config, out, overrides or ()).complete:
             raise typer.Exit(INCOMPLETE)
@@ -59,7 +59,7 @@ def resume(folder: RunFolder, overrides: Overrides = None) -> None:
     """Continue a stopped run, or extend a finished one with --set sample.draws=N."""
     with _exit_statuses(), listening():
         with _importing():
-            from fieldflow.pipeline import runner
+            from fieldflow import runner
 
         if not runner.resume(folder, overrides or ()).complete:
             raise typer.Exit(INCOMPLETE)

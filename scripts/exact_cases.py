@@ -24,7 +24,7 @@ STATES = {"low": (120, 240), "middle": (240, 360), "high": (0, 120)}
 class Case(NamedTuple):
     """The means of two observables, log Z, and the free energy of the second state."""
 
-    system: ff.System
+    system: ff.Definition
     means: dict[str, float]
     log_z: float
     delta_f: float
@@ -38,7 +38,10 @@ class Case(NamedTuple):
                 top / bottom,
             ),
             "log Z": (lambda samples: samples.estimate("log_z"), self.log_z),
-            "delta F": (lambda samples: samples.delta_f(self.system.state_names[1]), self.delta_f),
+            "delta F": (
+                lambda samples: samples.delta_f(self.system.system.states.names[1]),
+                self.delta_f,
+            ),
         }
 
     def deviations(self, samples: ff.Samples) -> dict[str, float]:
@@ -51,7 +54,7 @@ class Case(NamedTuple):
         return {
             "mean": next(iter(self.means.items())),
             "log Z": ("log_z", self.log_z),
-            "delta F": (f"delta_f.{self.system.state_names[1]}", self.delta_f),
+            "delta F": (f"delta_f.{self.system.system.states.names[1]}", self.delta_f),
         }
 
 

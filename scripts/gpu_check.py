@@ -94,7 +94,7 @@ def training_speed(flow: ff.Flow) -> str:
 
 
 @torch.no_grad()
-def density_gap(system: ff.System, *flows: ff.Flow) -> float:
+def density_gap(system: ff.Definition, *flows: ff.Flow) -> float:
     """The largest difference in a log weight between the devices of two copies of a flow."""
     points = flows[0].sample(256)[0]
     first, second = (

@@ -46,8 +46,8 @@ def a_lost_mode(seed: int) -> Setting:
 
 
 class OneWell(ff.Phi4Chain):
-    def starting_points(self, *arguments: object) -> torch.Tensor:
-        points = super().starting_points(*arguments)
+    def _starting_points(self, *arguments: object) -> torch.Tensor:
+        points = super()._starting_points(*arguments)
         return points * points.sum(1, keepdim=True).sign()
 
 

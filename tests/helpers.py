@@ -5,17 +5,23 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from ruamel.yaml import YAML
 
 import fieldflow as ff
 from fieldflow.core.target import pullback
+from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.hmc import HMC
-from fieldflow.kernels.walkers import LocalMoves
 from fieldflow.training.rare_states import RareStates
 from fieldflow.training.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
+
+
+def slow(*values):
+    """A case that `make test` leaves to `make validate`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def reference(name):
@@ -39,13 +45,15 @@ def seeded(seed=0, device="cpu"):
     return torch.Generator("cpu" if device == "meta" else device).manual_seed(seed)
 
 
+def starts(system, count, seed=0):
+    return system.system.explorer.starting_points(system.log_prob, count, seeded(seed))
+
+
 def random_flow(system, spread=0.2, seed=0):
     """The system's flow in float64, with every trainable weight moved at random."""
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        flow = system.build_flow(
-            system.starting_points(system.log_prob, 512, seeded(seed))
-        ).double()
+        flow = system.system.recipe.build(starts(system, 512, seed)).double()
         for weight in flow.parameters():
             if weight.requires_grad:
                 weight.data += spread * torch.randn_like(weight)
@@ -54,11 +62,11 @@ def random_flow(system, spread=0.2, seed=0):
 
 def trainer_for(system, device="cpu", **options):
     flow = random_flow(system, spread=0.02).to(device, torch.float32)
-    walkers = system.starting_points(system.log_prob, 16, seeded()).to(device, torch.float32)
-    preconditioner = system.preconditioner().to(walkers)
-    moves = LocalMoves(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
-    rare_states, generator = RareStates(system, walkers, 1), seeded(device=device)
-    return Trainer(system, flow, walkers, moves, rare_states, generator, **options)
+    walkers = starts(system, 16).to(device, torch.float32)
+    preconditioner = system.system.kernels.preconditioner().to(walkers)
+    moves = PulledBack(HMC(pullback(system.log_prob, preconditioner)), preconditioner)
+    rare_states, generator = RareStates(system.system, walkers, 1), seeded(device=device)
+    return Trainer(system.system, flow, walkers, moves, rare_states, generator, **options)
 
 
 def free_field(shape, m2, h=0.0):

@@ -10,6 +10,7 @@ import pytest
 import fieldflow as ff
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
 def test_errors_match_the_scatter_over_seeds(sampler, device):
     case, seeds = exact_cases.free_field(), 40
@@ -21,6 +22,7 @@ def test_errors_match_the_scatter_over_seeds(sampler, device):
     assert deviations.std(0) == pytest.approx(1, abs=4 / math.sqrt(2 * seeds))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "must_publish"),
     [
@@ -35,6 +37,7 @@ def test_a_hard_case_gives_right_numbers_and_no_wrong_one(make, must_publish):
         assert np.isfinite(sizes[hard_cases.SAMPLERS.index(sampler)]).all(), sampler.__name__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", hard_cases.SAMPLERS)
 def test_a_lost_mode_is_withheld_by_that_cause(sampler):
     case, flow, _ = hard_cases.a_lost_mode(seed=0)

@@ -46,7 +46,7 @@ def test_config_examples(text, checkout):
     if "variables" in content:
         content = {"system": {**molecule, **content}}
     config = config_from({"system": molecule, **content}, checkout / "run.yaml")
-    assert isinstance(config.system, ff.System)
+    assert isinstance(config.system, ff.Definition)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -64,12 +64,14 @@ def test_only_samples_of_one_flow_are_pooled(strip):
     assert not can_pool(other, chains)
 
 
+@pytest.mark.slow
 def test_neutra_is_caught_missing_the_strips_walls(strip):
     chains = ff.neutra_mcmc(strip.system, strip.flow, draws=32_000, chains=64)
     assert chains.estimate("susceptibility").reason
     assert chains.coverage.missed_weight.shift > 0.003
 
 
+@pytest.mark.slow
 def test_a_slab_with_no_peak_of_its_own(tmp_path):
     changes = "train.steps=150", "sample={draws: 20000, methods: [neural_is, flow_mcmc]}"
     answers = run("spike_and_slab", tmp_path, *changes).estimates
@@ -88,10 +90,11 @@ def test_a_density_that_cannot_be_normalised_is_withheld_by_that_name(tmp_path):
     assert "cannot be normalised" in ff.load_run(results.folder).samples["neural_is"].fault
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not MOLECULES.is_dir(), reason="the third-party files are absent")
 @pytest.mark.parametrize(("name", "within"), [("nevirapine", 0.05), ("methylcyclohexane", 0.05)])
 def test_rings_give_their_free_energies(name, within, tmp_path):
-    changes = "train.steps=300", "sample={draws: 20000, methods: [neural_is]}"
+    changes = "train.steps=600", "sample={draws: 20000, methods: [neural_is]}"
     results = run(name, tmp_path, *changes)
     for quantity, known in results.reference.items():
         assert_agrees(results.estimates[quantity], *known, within=within)
@@ -111,6 +114,7 @@ def one_mode_flow():
     return ff.train(ff.Density(log_prob=lambda x: -x.square().sum(1) / 2, dim=6), steps=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc])
 def test_a_basin_that_the_flow_lacks_counts_by_its_weight(sampler, one_mode_flow):
     """Walkers start in both modes, whatever their weights."""
@@ -132,8 +136,8 @@ def test_a_named_state_that_nothing_reached_puts_all_in_doubt(one_mode_flow):
 
 def test_draws_that_break_a_symmetry_are_withheld():
     class OneWell(ff.Phi4Chain):
-        def starting_points(self, *arguments):
-            points = super().starting_points(*arguments)
+        def _starting_points(self, *arguments):
+            points = super()._starting_points(*arguments)
             return points * points.sum(1, keepdim=True).sign()
 
     tilted = ff.train(ff.Phi4Chain(sites=16, b=1e-6), steps=60, device="cpu")

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fieldflow as ff
+from fieldflow import registry
 from fieldflow.models.support import Support
 from fieldflow.pipeline.config import Config, SampleConfig
-from fieldflow.pipeline.loading import KINDS, config_from
+from fieldflow.pipeline.loading import config_from
 
 examples = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
@@ -22,7 +23,7 @@ anything = st.recursive(
     | st.integers(-9, 10**12)
     | st.floats()
     | st.text(max_size=6)
-    | st.sampled_from(list(KINDS)),
+    | st.sampled_from(list(registry.entries("kinds"))),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3)
     ),
@@ -76,16 +77,18 @@ def test_any_lattices_flow_inverts_and_knows_its_density(block, seed):
 def test_internal_coordinates_ignore_rigid_motion(name, seed, shift):
     molecule = catalogue(name)
     latent = torch.randn(4, molecule.dim, generator=seeded(seed), dtype=torch.float64)
-    points = molecule.preconditioner()(latent)[0]
+    points = molecule.system.kernels.preconditioner()(latent)[0]
     skew = torch.randn(3, 3, generator=seeded(seed), dtype=torch.float64)
-    moved = molecule.configurations(points) @ torch.matrix_exp(skew - skew.T) + shift
-    torch.testing.assert_close(molecule.log_prob(molecule.points(moved)), molecule.log_prob(points))
+    moved = molecule.system.space.configurations(points) @ torch.matrix_exp(skew - skew.T) + shift
+    torch.testing.assert_close(
+        molecule.log_prob(molecule.system.space.points(moved)), molecule.log_prob(points)
+    )
 
 
 @examples
 @given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.booleans())
 def test_a_flat_density_keeps_the_length_of_its_interval(low, length, periodic):
-    support = Support({0: (low, low + length)}, [0] * periodic)
+    support = Support((1,), {0: (low, low + length)}, [0] * periodic)
     points = torch.linspace(-40, 40, 8001, dtype=torch.float64)[:, None]
     inside, term = support(points)
     assert torch.trapezoid(term.exp(), dx=0.01).item() == pytest.approx(length, rel=1e-6)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_agrees, catalogue, free_field, seeded
+from helpers import ROOT, assert_agrees, catalogue, free_field, seeded, starts
 
 import fieldflow as ff
 from fieldflow.core.ranks import ALONE
@@ -16,6 +16,7 @@ from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.molecule.coordinates import Coordinates
+from fieldflow.pipeline.checkpoints import Checkpoint
 from fieldflow.training.fitting import Fitting
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -86,7 +87,8 @@ def other_rounding(monkeypatch):
     def flipped(self, *arguments):
         build(self, *arguments)
         planar = self.reference.abs() > 3
-        self.align_with(self.reference - 2 * torch.pi * self.reference.sign() * planar)
+        turns = self.turns_towards(self.reference - 2 * torch.pi * self.reference.sign() * planar)
+        vars(self).update(vars(self.shifted(turns)))
 
     return lambda: monkeypatch.setattr(Coordinates, "__init__", flipped)
 
@@ -101,6 +103,7 @@ def test_a_molecule_flow_outlives_a_change_of_rounding(other_rounding):
     np.testing.assert_allclose(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["neural_is", "local_mcmc"])
 def test_a_molecule_checkpoint_outlives_a_change_of_rounding(method, other_rounding, tmp_path):
     sample = f"sample={{methods: {method}, draws: 400, local_mcmc: {{kernel: mala}}}}"
@@ -115,16 +118,19 @@ def test_a_molecule_checkpoint_outlives_a_change_of_rounding(method, other_round
     assert len(np.unique(energy)) > 100
 
 
+@pytest.mark.slow
 def test_a_fit_outlives_a_change_of_rounding(other_rounding):
     before = catalogue("alanine_dipeptide_vacuum")
-    data = before.configurations(before.starting_points(before.log_prob, 40, seeded()))
+    data = before.system.space.configurations(starts(before, 40))
 
-    def fitting(system):
-        return Fitting(Setup.of(system, 0, "cpu", "auto"), data, None, 5, 0.02)
+    def fitting(system, weights):
+        return Fitting(Setup.of(system, 0, "cpu", "auto").matching(weights), data, None, 5, 0.02)
 
-    begun = fitting(before)
+    stored = snapshot(fitting(before, {}))
     other_rounding()
-    resumed = restore(fitting(before.model_copy()), [snapshot(begun)], ALONE, CPU)
-    assert resumed.flow.log_prob(resumed.points).max() < -100, "the ranges should have moved"
-    resumed.restored()
+    unmatched, resumed = (
+        restore(fitting(before.model_copy(), weights), [stored], ALONE, CPU)
+        for weights in ({}, Checkpoint(0, "cpu", [stored]).weights)
+    )
+    assert unmatched.flow.log_prob(unmatched.points).max() < -100, "the ranges should have moved"
     assert resumed.flow.log_prob(resumed.points).median() > 0

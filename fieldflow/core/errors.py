@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Bad input. The message names the key or file, the cause and the fix."""
 
 
+class Outdated(InputError):
+    """A checkpoint of an earlier release cannot be continued, so its stage must begin again."""
+
+
 class Stopped(RuntimeError):
     """A signal, the time limit or a failed write stopped the run. `resume` continues it."""
 

@@ -1,15 +1,17 @@
 """Work that advances in short steps, so that it can stop after any of them."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
-from typing import ClassVar, TypeVar
+from typing import Self, TypeVar
 
 from pydantic import ConfigDict, validate_call
 
 from fieldflow.core.arithmetic import full_precision
 from fieldflow.core.progress import progress_bar
 from fieldflow.core.ranks import Ranks
+from fieldflow.core.snapshots import names
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -20,12 +22,22 @@ def entry_point(function: Function) -> Function:
     return full_precision()(validated(function))
 
 
+def listing_options(function: Function, options: type) -> Function:
+    """An entry point whose signature lists its `**options`, which are that class's fields."""
+    *common, _ = (signature := inspect.signature(function)).parameters.values()
+    listed, checked = inspect.signature(options).parameters.values(), entry_point(function)
+    vars(checked)["__signature__"] = signature.replace(parameters=[*common, *listed])
+    return checked
+
+
 class Job(ABC):
     """Building one is deterministic. All that changes afterwards is named in `saved`."""
 
     name: str
-    saved: ClassVar[tuple[str, ...]] = ("seconds",)
-    fixes_device: ClassVar = False
+    saved: Mapping[str, str] = names("seconds")
+    note = ""
+    """A few words for the progress bar."""
+    fixes_device = False
     """Whether the saved state has another meaning on another kind of device."""
 
     def __init__(self, ranks: Ranks) -> None:
@@ -40,20 +52,12 @@ class Job(ABC):
     @abstractmethod
     def step(self) -> None: ...
 
-    @property
-    def note(self) -> str:
-        """A few words for the progress bar."""
-        return ""
-
     def metrics(self) -> dict[str, float]:
         """Figures for the log. Unlike a step, this may wait for the device."""
         return {}
 
     def prepare_to_save(self) -> None:  # noqa: B027
         """Bring everything that is pending into the saved attributes."""
-
-    def restored(self) -> None:  # noqa: B027
-        """Bring all else into line with the saved attributes, which a checkpoint has just set."""
 
     def tick(self) -> None:
         """Add the time since the last tick to `seconds`."""
@@ -64,13 +68,13 @@ class Job(ABC):
         """Leave out the time since the last tick, in which the job was not at work."""
         self._last_tick = monotonic()
 
-    def finish(self, progress: bool, watch: Callable[["Job"], None] = lambda job: None) -> None:
+    def finish(self, progress: bool, watch: Callable[["Job"], None] = lambda job: None) -> Self:
         """Step to the end. `watch` sees the job before each step, and may raise to stop it."""
         with progress_bar(self.name, progress) as update:
             while True:
                 self.tick()
                 watch(self)
                 if self.progress >= 1:
-                    return
+                    return self
                 update(self.progress, self.note)
                 self.step()

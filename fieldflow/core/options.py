@@ -45,7 +45,6 @@ Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Precision = Literal["auto", "float32", "float64"]
 Compile = Literal["auto", True, False]
 LatentKernelName = Literal["auto", "mala", "hmc", "random_walk", "elliptical_slice"]
-KernelName = Literal["cluster", "plain_mala", "plain_hmc", LatentKernelName]
 MoveName = Literal["imh", "isir"]
 OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
 

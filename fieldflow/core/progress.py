@@ -12,6 +12,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
+NOTE = "{task.description}"
 SECONDS_BETWEEN_LINES = 10.0
 QUIET_SECONDS = 2.0  # work that ends sooner needs no sign of life
 
@@ -27,10 +28,8 @@ class _Display:
     def __init__(self, label: str, is_job: bool) -> None:
         self.label, self.is_job = label, is_job
         self.console = Console(stderr=True)
-        columns = (f"{label:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-        self.bar = Progress(
-            *columns, "{task.description}", console=self.console, transient=not is_job
-        )
+        columns = f"{label:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), NOTE
+        self.bar = Progress(*columns, console=self.console, transient=not is_job)
         self.task = self.bar.add_task("", total=1.0 if is_job else None)
 
     def update(self, fraction: float, note: str | None = None) -> None:

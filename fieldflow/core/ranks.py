@@ -90,9 +90,8 @@ def launched_ranks() -> Iterator[Ranks]:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     ours = not distributed.is_initialized()
     if ours:
-        distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        )
+        backends = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        distributed.init_process_group(backends)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -1,18 +1,25 @@
 """What every stage of a run shares."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
 
 import torch
+from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
 from fieldflow.core.graphs import Graphs
+from fieldflow.core.job import Job
 from fieldflow.core.options import Compile, Precision
+from fieldflow.core.progress import progress_line
 from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.runtime import random_stream, require_memory, resolve_device, reuse_freed_memory
 from fieldflow.core.speedups import Speedups, repays_compiling, will_compile
-from fieldflow.core.system import System
+from fieldflow.core.system import Definition, System
+
+AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class Setup:
     @classmethod
     def of(
         cls,
-        system: System,
+        definition: Definition,
         seed: int,
         device: str,
         precision: Precision,
@@ -46,8 +53,13 @@ class Setup:
                 f"device: {neighbours} ranks cannot share {torch.cuda.device_count()} GPUs. Start "
                 "one rank for each, or set device: cpu"
             )
-        dtype = getattr(torch, system.default_precision if precision == "auto" else precision)
+        system = definition.system
+        dtype = getattr(torch, system.recipe.precision if precision == "auto" else precision)
         return cls(system, seed, place, dtype, compile, ranks)
+
+    def matching(self, weights: Mapping[str, Tensor]) -> "Setup":
+        """With the system in the space for which a flow or a checkpoint holds these weights."""
+        return replace(self, system=self.system.definition.system_for(weights) or self.system)
 
     def shared_stream(self, purpose: str) -> torch.Generator:
         """The same random numbers on every rank."""
@@ -58,7 +70,7 @@ class Setup:
 
     def require_room(self, key: str, through_flow: int, plain: int) -> None:
         """For that many points with gradients through the flow, and that many held as they are."""
-        numbers = self.system.dim * (through_flow * self.system.stored_numbers + plain)
+        numbers = self.system.dim * (through_flow * self.system.recipe.stored_numbers + plain)
         size = numbers * self.dtype.itemsize / self.ranks.size
         require_memory(size, self.device, f"{key}: so many", "Use fewer")
 
@@ -77,4 +89,20 @@ class Setup:
         return Speedups(graphs=self.graphs if replays else None)
 
     def _traceable(self, flow: Flow | None) -> bool:
-        return self.system.traceable and (flow is None or flow.traceable)
+        return self.system.ensemble.traceable and (flow is None or flow.traceable)
+
+
+class CarryOut(Protocol):
+    """Builds the job of a stage, and runs it to its end. A run folder first restores it."""
+
+    def __call__(self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob: ...
+
+
+def directly(progress: bool) -> CarryOut:
+    """For a call from Python, which keeps no checkpoints."""
+
+    def carry_out(stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob:
+        with progress_line(f"set-up of {stage}", progress):
+            return build(setup).finish(progress)
+
+    return carry_out

@@ -1,12 +1,14 @@
 """The changing state of a job, as a tree of arrays and JSON values.
 
-An object lists its changing attributes in `saved`, and those of them that hold this rank's share
-of the chains in `sharded`. Checkpoints store these names, so they are part of the format.
+An object's `saved` maps the names that checkpoints use to its changing attributes. Those names are
+part of the format, and the attributes are not. `sharded` lists the names that hold this rank's
+share of the chains. An object's `restored` method, if it has one, is called after all are set.
 """
 
 import dataclasses
 import zlib
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,14 @@ from fieldflow.core.ranks import Ranks
 from fieldflow.core.runtime import stream_seed
 
 
+def names(*alike: str, **attributes: str) -> dict[str, str]:
+    """For `saved`: names that are those of their attributes, then NAME="path.to.attribute"."""
+    return {name: name for name in alike} | attributes
+
+
 def snapshot(value: Any) -> Any:
     if hasattr(value, "saved"):
-        return {name: snapshot(getattr(value, name)) for name in value.saved}
+        return {name: snapshot(attrgetter(path)(value)) for name, path in value.saved.items()}
     if isinstance(value, nn.Module):
         return {name: snapshot(tensor) for name, tensor in value.state_dict().items()}
     if isinstance(value, torch.Generator):
@@ -48,10 +55,10 @@ def restore(
 
     if hasattr(value, "saved"):
         shards = getattr(value, "sharded", ())
-        fields = {name: part(getattr(value, name), name, name in shards) for name in value.saved}
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return dataclasses.replace(value, **fields)
-        vars(value).update(fields)
+        for name, path in value.saved.items():
+            value = _with(value, path, part(attrgetter(path)(value), name, name in shards))
+        if hasattr(value, "restored"):
+            value.restored()
         return value
     if isinstance(value, nn.Module):
         value.load_state_dict({name: torch.from_numpy(array) for name, array in own.items()})
@@ -73,3 +80,13 @@ def restore(
             )
         return ranks.share(whole).to(device, copy=True)
     return torch.from_numpy(own).to(device, copy=True)
+
+
+def _with(holder: Any, path: str, value: Any) -> Any:
+    """The holder with that attribute set. A dataclass may be frozen, and so is copied."""
+    name, _, rest = path.partition(".")
+    value = _with(getattr(holder, name), rest, value) if rest else value
+    if dataclasses.is_dataclass(holder) and not isinstance(holder, type):
+        return dataclasses.replace(holder, **{name: value})
+    setattr(holder, name, value)
+    return holder

@@ -22,8 +22,8 @@ def pullback(target: Target, bijection: Bijection) -> Target:
     return log_prob
 
 
-def tempered(target: Target, temperature: float) -> Target:
-    """The target at a multiple of its own temperature."""
+def flattened(target: Target, temperature: float) -> Target:
+    """p^(1 / T), for searching and training. `Ensemble.ladder` gives physical temperatures."""
     return lambda points: target(points) / temperature
 
 

@@ -36,10 +36,8 @@ def bridge(chunks: Sequence[Chunk], bins: Bins) -> Bridge:
 
     def sides(log_z: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for chunk in chunks:
-            yield (
-                scipy.special.expit(log_z - chunk["log_weight"]),
-                scipy.special.expit(chunk["flow_log_weight"] - log_z),
-            )
+            down, up = log_z - chunk["log_weight"], chunk["flow_log_weight"] - log_z
+            yield scipy.special.expit(down), scipy.special.expit(up)
 
     def imbalance(log_z: float) -> float:
         return sum(down.sum() - up.sum() for down, up in sides(log_z))

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.core.observables import POPULATION, population
 from fieldflow.estimation.bridge import Bridge, bridge
-from fieldflow.estimation.chunks import SERIES, Chunk, column
+from fieldflow.estimation.chunks import Chunk, column, inside
 from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
 from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
@@ -44,7 +45,7 @@ class Chains(Samples):
             self.coverage.require_whole()
         # A slow mode that shows in one observable biases the others, where it may not show.
         for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
-            if not name.startswith("population."):
+            if not name.startswith(POPULATION):
                 _require_agreement(terms, name)
 
     @cached_property
@@ -55,7 +56,7 @@ class Chains(Samples):
             return float(np.nanmedian(self.chunks[0]["log_weight"]))
 
     def _why_stuck(self) -> str | None:
-        held = {name: share for name in self.system.state_names if (share := self._share(name))}
+        held = {name: share for name in self.states if (share := self._share(name))}
         advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
         # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
         for name, share in held.items():
@@ -85,7 +86,7 @@ class Chains(Samples):
         if self.bins.length < MIN_LENGTH:
             return 0.0
         counts = [float(self.draws)]
-        for row in (0, *self.moments.rows([f"population.{state}"])):
+        for row in (0, *self.moments.rows([population(state)])):
             terms = self.moments.terms[row]
             if (spread := terms.std()) > 0:
                 ess = ess_of_mean(terms / spread)
@@ -146,13 +147,13 @@ class Chains(Samples):
     @cached_property
     def _moves(self) -> dict[str, int]:
         """How often a chain entered or left each state."""
-        moves = dict.fromkeys(self.system.state_names, 0)
+        moves = dict.fromkeys(self.states, 0)
         for state in moves:
             last = np.zeros((self.bins.chains, 0), bool)
             for chunk in self.chunks:
-                inside = np.concatenate([last, chunk[f"{SERIES}population.{state}"]], 1)
-                moves[state] += int(np.count_nonzero(np.diff(inside)))
-                last = inside[:, -1:]
+                members = np.concatenate([last, inside(chunk, state)], 1)
+                moves[state] += int(np.count_nonzero(np.diff(members)))
+                last = members[:, -1:]
         return moves
 
 

@@ -4,9 +4,12 @@ A chunk holds consecutive draws of every chain. Its keys are those of the `.npz`
 folder, which docs/runs.md lists.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+
+from fieldflow.core.observables import population
 
 Chunk = Mapping[str, np.ndarray]
 
@@ -16,19 +19,47 @@ PROBES = "probes/"  # a table of its own, with one row for each probe
 KEPT, CONFIGURATIONS = "kept", "configurations"
 
 
-def column(chunks: Iterable[Chunk], key: str) -> np.ndarray:
-    return np.concatenate([chunk[key] for chunk in chunks], 1)
+def column(chunks: Iterable[Chunk], key: str, axis: int = 1) -> np.ndarray:
+    return np.concatenate([chunk[key] for chunk in chunks], axis)
+
+
+def inside(chunk: Chunk, state: str) -> np.ndarray:
+    """Whether each draw lies in the state."""
+    return chunk[SERIES + population(state)]
+
+
+@dataclass(frozen=True, eq=False)
+class Extended(Mapping[str, np.ndarray]):
+    """A chunk with some arrays added or replaced. Each is computed when it is asked for."""
+
+    chunk: Chunk
+    formulas: Mapping[str, Callable[[Chunk], np.ndarray]]
+    without: tuple[str, ...] = ()
+    """The beginnings of keys that are left out."""
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self.formulas[key](self.chunk) if key in self.formulas else self.chunk[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        keys = dict.fromkeys([*self.chunk, *self.formulas])
+        return (key for key in keys if not key.startswith(self.without))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 class Series(Mapping[str, np.ndarray]):
     """Each observable as a (chain, draw) array, joined when it is asked for."""
 
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.chunks = chunks
-        self.names = [key.removeprefix(SERIES) for key in chunks[0] if key.startswith(SERIES)]
+    def __init__(self, chunks: Sequence[Chunk], table: str = "") -> None:
+        self.chunks, self.prefix = chunks, table + SERIES
+        self.names = [k.removeprefix(self.prefix) for k in chunks[0] if k.startswith(self.prefix)]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return column(self.chunks, SERIES + name)
+        return column(self.chunks, self.prefix + name, -1)
 
     def __contains__(self, name: object) -> bool:
         return name in self.names

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.core.observables import population
 from fieldflow.estimation.angles import Periods, component_values
-from fieldflow.estimation.chunks import SERIES, Chunk
+from fieldflow.estimation.chunks import SERIES, Chunk, inside
 from fieldflow.estimation.digits import told_apart
-from fieldflow.estimation.probes import CLUSTERS, WALKERS
+from fieldflow.estimation.probes import CROSSING, WALKERS
 
 MOST_MISSED = 0.02  # of the whole or of a state. Beyond it, all their estimates are withheld
 MOST_SHIFT = 2.0  # in errors. A smaller shift is added to the error
@@ -43,8 +44,9 @@ class Coverage:
     """The part of a mean that one draw there would hold, or -inf where the sampler reached."""
     shares: np.ndarray
     is_counted: np.ndarray
+    """Whether that share of p comes from counting walkers, which is noisy, or from annealing."""
     is_stranded: np.ndarray
-    """These three are the fields of `Shares`."""
+    """Whether the probe's walker spends most of its time far beyond the sampler's reach."""
     draws: float
     remedy: str
     landmarks: Sequence[str]
@@ -58,11 +60,13 @@ class Coverage:
         if self.missed_weight.shift > MOST_MISSED:
             raise self._failure(self.missed_weight)
 
-    def require_state(self, state: str, population: float, ess: float) -> None:
+    def require_state(self, state: str, share: float, ess: float) -> None:
+        if SERIES + population(state) not in self.probes:  # release 0.4.0 stored no observables
+            return
         error = 1 / math.sqrt(max(1, ess))
-        missed = self.missed(self.probes[f"{SERIES}population.{state}"] / population, error)
+        missed = self.missed(inside(self.probes, state) / share, error)
         if missed.shift > MOST_MISSED and missed.shift - 2 * missed.noise > error:
-            failure = self._failure(missed, population)
+            failure = self._failure(missed, share)
             raise Withheld(f"within the state {state}, {failure}", failure.cause)
 
     def widened(self, error: float, influence: np.ndarray | float) -> float:
@@ -103,7 +107,7 @@ class Coverage:
     def _failure(self, missed: Missed, whole: float = 1.0) -> Withheld:
         share = missed.shares.sum()
         part = f"about {100 * share / max(whole, share):.2g}% of the weight{self._place(missed)}"
-        if missed.source not in (WALKERS, CLUSTERS):
+        if missed.source not in (WALKERS, CROSSING):
             return Withheld(
                 f"the draws break the {missed.source}: the flow has lost a mode that holds the "
                 f"images of {part}. Train afresh, and longer",

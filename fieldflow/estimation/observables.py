@@ -1,15 +1,20 @@
-"""Users' own observables."""
+"""Users' own observables, and states that are named after the draws were made."""
 
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.estimation.chunks import CONFIGURATIONS, PROBES, SERIES, Chunk
+from fieldflow.core.observables import population
+from fieldflow.estimation.chunks import CONFIGURATIONS, PROBES, SERIES, Chunk, Extended, Series
 
 Observable = Callable[[Tensor], Tensor]
 """A function of configurations, (batch, *shape) -> (batch,)."""
+StateRule = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+"""From the recorded observables, by name, to whether each draw lies in a state."""
 
 
 def evaluate(
@@ -41,3 +46,17 @@ def measured(chunk: Chunk, observables: Mapping[str, Observable], taken: Contain
             for name, row in evaluate(observables, stored.flatten(0, axes - 1), taken).items():
                 series[table + SERIES + name] = row.view(stored.shape[:axes]).numpy()
     return {**chunk, **series}
+
+
+def partitioned(chunk: Chunk, states: Mapping[str, StateRule]) -> Chunk:
+    """The chunk with whether its draws, and its probes, lie in each of these states."""
+
+    def members(table: str, rule: StateRule, chunk: Chunk) -> np.ndarray:
+        return np.asarray(rule(Series([chunk], table)), dtype=bool)
+
+    formulas = {
+        table + SERIES + population(name): partial(members, table, rule)
+        for table in (["", PROBES] if f"{PROBES}source" in chunk else [""])
+        for name, rule in states.items()
+    }
+    return Extended(chunk, formulas)

@@ -5,7 +5,6 @@ the rest. The draws' weights w a are then bounded, and the chains carry what the
 """
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +12,7 @@ import numpy as np
 import scipy  # which loads each submodule on its first use
 
 from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.chunks import NOTES, PROBES, Chunk
+from fieldflow.estimation.chunks import NOTES, PROBES, Chunk, Extended
 from fieldflow.estimation.moments import Moments
 from fieldflow.estimation.weighted import WeightedDraws
 
@@ -28,7 +27,7 @@ def pool(draws: WeightedDraws, chains: Chains) -> "Pooled":
     """c is the ratio of their effective counts, over Z. A poor value only makes errors larger."""
     independent = chains.draws * chains.acceptance / (2 - chains.acceptance)
     log_c = math.log(max(1, independent) / draws.draws) - draws.rough_log_z
-    bounded = WeightedDraws(draws.system, [_Bounded(chunk, log_c) for chunk in draws.chunks])
+    bounded = WeightedDraws(draws.system, [_bounded(chunk, log_c) for chunk in draws.chunks])
     return Pooled(chains.system, chains.chunks, chains, bounded, log_c)
 
 
@@ -67,14 +66,9 @@ class Pooled(Chains):
 
     def standard_error(self, terms: np.ndarray) -> float:
         layout = self._rest.weights
-        parts = np.split(terms.ravel(), [layout.size])
-        errors = (
-            self.chains.standard_error(parts[0].reshape(layout.shape)),
-            self.bounded.standard_error(parts[1]),
-        )
-        return math.hypot(
-            *(e * part.size / terms.size for e, part in zip(errors, parts, strict=True))
-        )
+        held, drawn = np.split(terms.ravel(), [layout.size])
+        of_chains = self.chains.standard_error(held.reshape(layout.shape)) * held.size
+        return math.hypot(of_chains, self.bounded.standard_error(drawn) * drawn.size) / terms.size
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         log_mean, terms, ess = self.bounded.log_z_terms()
@@ -116,22 +110,7 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate([row * (total / row.shape[-1]) for row in rows], -1)
 
 
-@dataclass(frozen=True, eq=False)
-class _Bounded(Mapping[str, np.ndarray]):
-    """A chunk with the weights w a. It has no probes, since it need not cover everything."""
-
-    chunk: Chunk
-    log_c: float
-
-    def __getitem__(self, key: str) -> np.ndarray:
-        values = self.chunk[key]
-        return values - np.logaddexp(0, self.log_c + values) if key == "log_weight" else values
-
-    def __contains__(self, key: object) -> bool:
-        return key in self.chunk and not str(key).startswith((PROBES, f"{NOTES}walker_"))
-
-    def __iter__(self) -> Iterator[str]:
-        return filter(self.__contains__, self.chunk)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+def _bounded(chunk: Chunk, log_c: float) -> Chunk:
+    """With the weights w a. It has no probes, since it need not cover everything."""
+    formulas = {"log_weight": lambda c: c["log_weight"] - np.logaddexp(0, log_c + c["log_weight"])}
+    return Extended(chunk, formulas, without=(PROBES, f"{NOTES}walker_"))

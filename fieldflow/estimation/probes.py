@@ -5,13 +5,13 @@ samplers/prober.py makes them, and coverage.py judges estimates by them.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from fieldflow.estimation.chunks import NOTES, PROBES, SERIES, Chunk
+from fieldflow.core.observables import population
+from fieldflow.estimation.chunks import NOTES, PROBES, SERIES, Chunk, inside
 
-WALKERS, CLUSTERS = "walkers", "clusters"
+WALKERS, CROSSING = "walkers", "crossing"
 """Two sources of probes. Any other is a symmetry, whose probes are images of the flow's draws."""
 
 MARGIN = math.log(2)  # over the reach, since an exact flow's weights differ only by rounding
@@ -28,7 +28,7 @@ def stored_probes(chunks: Sequence[Chunk], states: Sequence[str]) -> Chunk | Non
     if f"{NOTES}walker_log_weight" not in (notes := chunks[-1]):
         return None
     # Up to release 0.4.0, a run stored one weight for each walker, and no observables.
-    log_weight, inside = notes[f"{NOTES}walker_log_weight"], notes[f"{NOTES}walker_states"]
+    log_weight, members = notes[f"{NOTES}walker_log_weight"], notes[f"{NOTES}walker_states"]
     ones = np.ones(len(log_weight))
     return {
         "log_weight": log_weight,
@@ -37,7 +37,7 @@ def stored_probes(chunks: Sequence[Chunk], states: Sequence[str]) -> Chunk | Non
         "portion": ones,
         "log_least": -np.inf * ones,
         "log_most": np.inf * ones,
-    } | {f"{SERIES}population.{state}": row for state, row in zip(states, inside.T, strict=True)}
+    } | {SERIES + population(state): row for state, row in zip(states, members.T, strict=True)}
 
 
 def reach_of(chunks: Sequence[Chunk], states: Sequence[str], chains: int) -> Reach:
@@ -47,8 +47,8 @@ def reach_of(chunks: Sequence[Chunk], states: Sequence[str], chains: int) -> Rea
     for chunk in chunks:
         log_weight = chunk["log_weight"]
         for row, state in zip(largest, keys, strict=True):
-            inside = True if state is None else chunk[f"{SERIES}population.{state}"]
-            np.maximum(row, log_weight.max(1, where=inside, initial=-np.inf), out=row)
+            members = True if state is None else inside(chunk, state)
+            np.maximum(row, log_weight.max(1, where=members, initial=-np.inf), out=row)
     return dict(zip(keys, np.sort(largest)[:, -3:][:, 0], strict=True))
 
 
@@ -57,26 +57,21 @@ def log_weights_beyond(probes: Chunk, reach: Reach) -> np.ndarray:
     log_weight = np.where(np.isnan(probes["log_weight"]), np.inf, probes["log_weight"])
     limit = np.full_like(log_weight, reach[None])
     for state in filter(None, reach):
-        inside = probes[f"{SERIES}population.{state}"]
-        limit[inside] = np.minimum(limit[inside], reach[state])
+        members = inside(probes, state)
+        limit[members] = np.minimum(limit[members], reach[state])
     return np.where(log_weight > limit + MARGIN, log_weight, -np.inf)
 
 
-class Shares(NamedTuple):
-    """For each probe."""
-
-    of_p: np.ndarray
-    is_counted: np.ndarray
-    """Whether that comes from counting walkers, which is noisy, and not from annealing."""
-    is_stranded: np.ndarray
-    """Whether its walker spends most of its time far beyond the sampler's reach."""
-
-
 @np.errstate(all="ignore")
-def shares_of(
-    probes: Chunk, is_far: np.ndarray, log_z: float, populations: Mapping[str, float]
-) -> Shares:
-    """Clusters and images follow p. Walkers follow it only within their basins."""
+def weigh_probes(
+    probes: Chunk, reach: Reach, log_z: float, draws: int, populations: Mapping[str, float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The four columns that a `Coverage` adds to the probes.
+
+    Crossing chains and images follow p. Walkers follow it only within their basins.
+    """
+    log_leverage = log_weights_beyond(probes, reach) - log_z - math.log(draws)
+    is_far = log_leverage > -math.log(draws) / 2
     portion, by_walkers = probes["portion"], probes["source"] == WALKERS
     sources = np.unique(probes["source"], return_inverse=True)[1]
     shares = portion / np.bincount(sources, portion)[sources]
@@ -86,7 +81,7 @@ def shares_of(
     # Walkers start in every state alike, so each takes the weight of its rarest state.
     factors = np.ones_like(shares)
     for state in sorted(populations, key=lambda state: -populations[state]):
-        members = probes[f"{SERIES}population.{state}"] & by_walkers
+        members = inside(probes, state) & by_walkers
         factors[members & ~is_stranded] = populations[state] / shares[members].sum()
     shares = np.minimum(factors * shares, portion * np.exp(probes["log_most"] - log_z))
 
@@ -97,4 +92,4 @@ def shares_of(
     share = np.exp(log_odds.max() - np.logaddexp(0, log_odds.max()))
     is_raised = (walker == walker[log_odds.argmax()]) & (share > shares[is_stranded].sum())
     shares = np.where(is_raised, share * portion / portion[is_raised].sum(), shares)
-    return Shares(shares, ~is_raised, is_stranded)
+    return log_leverage, shares, ~is_raised, is_stranded

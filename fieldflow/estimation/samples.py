@@ -15,13 +15,9 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause, Estimate, Withheld, failure_of
+from fieldflow.core.observables import POPULATION, population
 from fieldflow.core.system import System
-from fieldflow.estimation.angles import (
-    component_values,
-    components,
-    of_components,
-    require_direction,
-)
+from fieldflow.estimation import angles
 from fieldflow.estimation.chunks import (
     CONFIGURATIONS,
     NOTES,
@@ -29,19 +25,15 @@ from fieldflow.estimation.chunks import (
     Chunk,
     Series,
     column,
+    inside,
     kept_draws,
 )
 from fieldflow.estimation.coverage import Coverage
 from fieldflow.estimation.digits import told_apart
+from fieldflow.estimation.edges import RARE, require_edge
 from fieldflow.estimation.moments import Bins, Moments, moments_of
-from fieldflow.estimation.observables import Observable, measured
-from fieldflow.estimation.probes import (
-    Reach,
-    log_weights_beyond,
-    reach_of,
-    shares_of,
-    stored_probes,
-)
+from fieldflow.estimation.observables import Observable, StateRule, measured, partitioned
+from fieldflow.estimation.probes import Reach, reach_of, stored_probes, weigh_probes
 from fieldflow.estimation.propagation import linearise, require_linear
 from fieldflow.estimation.surface import Surface, histogram_free_energy
 from fieldflow.estimation.tails import require_finite_variance
@@ -63,6 +55,8 @@ class Samples(ABC):
     chunks: Sequence[Chunk]
     inherited_failure: Withheld | None = field(default=None, kw_only=True)
     """That of the samples from which these were thinned, which thinning could hide."""
+    added: tuple[str, ...] = field(default=(), kw_only=True)
+    """The states that `with_states` has named."""
 
     remedy: ClassVar[str]
     """For a missed part to which local steps lead."""
@@ -74,6 +68,10 @@ class Samples(ABC):
     def series(self) -> Series:
         """Each observable at each draw. `population.STATE` is that state's indicator."""
         return Series(self.chunks)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return (*self.system.states.names, *self.added)
 
     @property
     def weights(self) -> np.ndarray:
@@ -106,19 +104,19 @@ class Samples(ABC):
         return replace(self, chunks=chunks, inherited_failure=self.failure)
 
     def estimate(self, name: str) -> Estimate:
-        """One of `system.quantities` or `system.optional`, or the mean of a recorded observable."""
-        if factor := self.system.log_z_multiples.get(name):
+        """One that the system offers by name, or the mean of a recorded observable."""
+        if factor := self.system.observables.log_z_multiples.get(name):
             return self._log_z.scaled(factor)
         # An observable of the user's own comes before an optional estimate of the same name.
-        optional = {} if name in self.series else self.system.optional
-        if derived := (optional | self.system.reported).get(name):
+        optional = {} if name in self.series else self.system.observables.optional
+        if derived := {**optional, **self.system.observables.reported}.get(name):
             return self.derive(derived.function, *derived.observables)
         if name.startswith("delta_f."):
             return self.delta_f(name.removeprefix("delta_f."))
         return self.derive(float, name)
 
     def estimates(self) -> dict[str, Estimate]:
-        return {name: self.estimate(name) for name in self.system.quantities}
+        return {name: self.estimate(name) for name in self.system.definition.quantities}
 
     def derive(self, function: Callable[..., float], *observables: str) -> Estimate:
         """A function of the means of the named observables, with their correlations propagated.
@@ -130,34 +128,41 @@ class Samples(ABC):
 
     def delta_f(self, state: str, reference: str | None = None) -> Estimate:
         """F(state) - F(reference) in kT. The reference is the first state unless named."""
-        names = self.system.state_names
+        names = self.states
         states = (state, next(iter(names), state) if reference is None else reference)
         for name in states:
             if name not in names:
                 known = ", ".join(names) or "none"
                 raise InputError(f"there is no state {name!r}. The states are {known}")
-        return self.derive(lambda p, q: math.log(q / p), *(f"population.{s}" for s in states))
+        return self.derive(lambda p, q: math.log(q / p), *map(population, states))
 
     def measure(self, **observables: Observable) -> Self:
         """The `kept` samples with more observables, measured on their configurations."""
-        taken, kept = [*self.series, *self.system.quantities], self.kept
+        taken, kept = [*self.series, *self.system.definition.quantities], self.kept
         return replace(kept, chunks=[measured(chunk, observables, taken) for chunk in kept.chunks])
 
+    def with_states(self, **states: StateRule) -> Self:
+        """With more states, each given by a rule on the recorded observables. Every draw counts."""
+        for name in states.keys() & self.states:
+            raise InputError(f"the state name {name!r} is taken. Choose another")
+        chunks = [partitioned(chunk, states) for chunk in self.chunks]
+        return replace(self, chunks=chunks, added=(*self.added, *states))
+
     def surface(
-        self, *observables: str, bins: int = 36, limits: tuple[float, float] = (-180, 180)
+        self, *observables: str, bins: int = 36, limits: tuple[float, float] | None = None
     ) -> Surface:
-        """The free energy along some observables. It is NaN if the samples failed their checks."""
+        """The free energy along some observables. It is NaN if the samples failed their checks.
+
+        By default an angle's bins span its period, and any other observable's span its draws.
+        """
         self._require_recorded(observables)
-        doubtful = [f"{SERIES}population.{state}" for state in self.doubtful_states]
+        keys = [SERIES + name for name in observables]
+        doubtful = [SERIES + population(state) for state in self.doubtful_states]
         pieces = (
-            (
-                [chunk[SERIES + name] for name in observables],
-                self.weights_of(chunk),
-                np.any([chunk[key] for key in doubtful], 0),
-            )
+            ([chunk[key] for key in keys], self.weights_of(chunk), [chunk[key] for key in doubtful])
             for chunk in (() if self.fault else self.chunks)
         )
-        edges = [np.linspace(*limits, bins + 1)] * len(observables)
+        edges = [np.linspace(*(limits or self._span(name)), bins + 1) for name in observables]
         coverage = None if self.fault else self.coverage
         missed = coverage.histogram(observables, edges) if coverage else 0.0
         return histogram_free_energy(pieces, self.bins, edges, missed)
@@ -174,7 +179,10 @@ class Samples(ABC):
         """In the form that ArviZ reads."""
         from fieldflow.estimation.export import to_xarray
 
-        return to_xarray(self)
+        series = {name: values.astype(float) for name, values in self.series.items()}
+        if (kept := self.configurations) is not None and kept.shape[1] == self.bins.length:
+            series["configuration"] = kept.numpy()
+        return to_xarray(series, self.chunks, self.weights, self.resampled(self.draws), self.fault)
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         self.to_xarray().to_netcdf(path, engine="h5netcdf")
@@ -199,15 +207,14 @@ class Samples(ABC):
     @cached_property
     def coverage(self) -> Coverage | None:
         """None for a sampler that has no flow."""
-        states, quantities = self.system.state_names, self.system.quantities
+        system, states = self.system, self.system.states.names
         if (probes := stored_probes(self.chunks, states)) is None:
             return None
-        log_z, log_draws = self.rough_log_z, math.log(self.draws)
-        log_leverage = log_weights_beyond(probes, self.reach) - log_z - log_draws
+        known = set(system.definition.quantities) - system.observables.angles.keys()
+        landmarks = [name for name in self.series if name in known]
         populations = {state: self.share(state) for state in states}
-        shares = shares_of(probes, log_leverage > -log_draws / 2, log_z, populations)
-        landmarks = [n for n in self.series if n in quantities and n not in self.system.angles]
-        return Coverage(probes, log_leverage, *shares, self.draws, self.remedy, landmarks)
+        weighed = weigh_probes(probes, self.reach, self.rough_log_z, self.draws, populations)
+        return Coverage(probes, *weighed, self.draws, self.remedy, landmarks)
 
     @property
     def rough_log_z(self) -> float:
@@ -216,18 +223,18 @@ class Samples(ABC):
 
     @cached_property
     def reach(self) -> Reach:
-        return reach_of(self.chunks, self.system.state_names, self.bins.chains)
+        return reach_of(self.chunks, self.system.states.names, self.bins.chains)
 
     @property
     def doubtful_states(self) -> list[str]:
         """Those that were visited, but with weights that cannot be trusted."""
-        visited = filter(self.share, self.system.state_names)
+        visited = filter(self.share, self.states)
         return [name for name in visited if failure_of(partial(self.check_state_weights, name))]
 
     def share(self, state: str) -> float:
         """The state's population, with no check. It is exactly zero if no draw was there."""
-        (row,) = self.moments.rows([key := f"population.{state}"])
-        visited = any(chunk[SERIES + key].any() for chunk in self.chunks)
+        (row,) = self.moments.rows([population(state)])
+        visited = any(inside(chunk, state).any() for chunk in self.chunks)
         return max(0.0, float(self.moments.means[row])) if visited else 0.0
 
     @abstractmethod
@@ -255,7 +262,8 @@ class Samples(ABC):
                 Cause.FEW_VISITS,
             )
         self.check_state_weights(state)
-        self.system.check_state(self, state)
+        if (edge := self.system.states.edges.get(state)) and self.share(state) <= RARE:
+            require_edge(edge(), state, self.chunks, self.weights_of, visits)
 
     def check_state_weights(self, state: str) -> None:
         """A rare state's weights are all small, so they need a look of their own."""
@@ -267,37 +275,43 @@ class Samples(ABC):
         return self.coverage.widened(error, influence) if self.coverage else error
 
     @property
-    def population(self) -> int:
-        """How many consecutive draws were made together."""
+    def group(self) -> int:
+        """How many consecutive draws were made together. Such a group is the independent unit."""
         return 1
 
     @cached_property
     def bins(self) -> Bins:
         shapes = [chunk[SERIES + self.series.names[0]].shape for chunk in self.chunks]
-        return Bins.of(shapes[0][0], sum(length for _, length in shapes), self.population)
+        return Bins.of(shapes[0][0], sum(length for _, length in shapes), self.group)
 
     @cached_property
     def moments(self) -> Moments:
         return self.moments_under(self.weights_of)
 
     def moments_under(self, weights_of: Callable[[Chunk], np.ndarray]) -> Moments:
-        names, periods = self.series.names, self.system.angles
+        names, periods = self.series.names, self.system.observables.angles
         pieces = (
-            (np.stack([*component_values(chunk, names, periods)], dtype=float), weights_of(chunk))
-            for chunk in self.chunks
+            (np.stack([*angles.component_values(c, names, periods)], dtype=float), weights_of(c))
+            for c in self.chunks
         )
-        return moments_of(components(names, periods), pieces, self.bins)
+        return moments_of(angles.components(names, periods), pieces, self.bins)
 
     def _check_every_state_was_reached(self) -> None:
         """A state that walkers entered and all left is rare, and not out of reach."""
         entered = self.chunks[-1].get(f"{NOTES}entered", itertools.repeat(True))
-        for state, by_walkers in zip(self.system.state_names, entered, strict=False):
+        for state, by_walkers in zip(self.system.states.names, entered, strict=False):
             if not by_walkers and not self.share(state):
                 raise Withheld(
                     f"no walker or draw reached the state {state}, so it may hold any share of the "
                     "weight. Start from a point or a structure inside it, or remove that state",
                     Cause.UNREACHED_STATE,
                 )
+
+    def _span(self, name: str) -> tuple[float, float]:
+        if period := self.system.observables.angles.get(name):
+            return period
+        ends = [end(c[SERIES + name]) for c in self.chunks for end in (np.nanmin, np.nanmax)]
+        return min(ends), max(ends)
 
     def _note(self, name: str) -> np.ndarray:
         return self.chunks[-1][NOTES + name]
@@ -331,12 +345,12 @@ class Samples(ABC):
 
     def _propagate(self, function: Callable[..., float], observables: tuple[str, ...]) -> Estimate:
         """The delta method: the error of f is that of the mean of its linearisation."""
-        moments, periods = self.moments, self.system.angles
-        rows = moments.rows(components(observables, periods))
+        moments, periods = self.moments, self.system.observables.angles
+        rows = moments.rows(angles.components(observables, periods))
         for name in observables:
             self._check_observable(name)
         means, series = moments.means[rows], moments.terms[rows]
-        function = of_components(function, observables, periods, means)
+        function = angles.of_components(function, observables, periods, means)
         value, slopes = linearise(function, means, series.std((1, 2)) / math.sqrt(series[0].size))
         terms = np.tensordot(slopes, series, 1)
         if not terms.any():
@@ -349,20 +363,19 @@ class Samples(ABC):
             raise Withheld(reason, Cause.RARE_EVENTS)
         unit = terms / terms.std()
         require_linear(function, means, (series * unit).mean((1, 2)) * error / terms.std(), error)
-        scaled = slopes / error
-        return Estimate(
-            value, error, float(scaled @ moments.covariance[np.ix_(rows, rows)] @ scaled)
-        )
+        scaled, covariance = slopes / error, moments.covariance[np.ix_(rows, rows)]
+        return Estimate(value, error, float(scaled @ covariance @ scaled))
 
     def _check_observable(self, name: str) -> None:
         moments = self.moments
-        rows = moments.rows(components([name], self.system.angles))
-        if name.startswith("population."):
-            self.check_state(name.removeprefix("population."))
+        rows = moments.rows(angles.components([name], self.system.observables.angles))
+        if name.startswith(POPULATION):
+            self.check_state(name.removeprefix(POPULATION))
         elif not np.isfinite(moments.means[rows]).all():
             raise Withheld(f"{name} is not finite at some draws", Cause.ARITHMETIC)
-        elif name in self.system.angles:
-            require_direction(name, moments.means[rows], moments.terms[rows], self.standard_error)
+        elif name in self.system.observables.angles:
+            means, terms = moments.means[rows], moments.terms[rows]
+            angles.require_direction(name, means, terms, self.standard_error)
         elif name not in self._light_tailed:
             pieces = ((chunk[SERIES + name], self.weights_of(chunk)) for chunk in self.chunks)
             require_finite_variance(name, moments.terms[rows], pieces)
@@ -370,6 +383,6 @@ class Samples(ABC):
     @cached_property
     def _light_tailed(self) -> Container[str]:
         system = self.system
-        if not system.has_light_tails:
+        if not system.observables.have_light_tails:
             return ()
-        return system.observe(torch.ones(1, system.dim), torch.zeros(1)).keys()
+        return system.observables.measure(torch.ones(1, system.dim), torch.zeros(1)).keys()

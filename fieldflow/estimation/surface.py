@@ -22,12 +22,12 @@ class Surface(NamedTuple):
 
 @np.errstate(invalid="ignore")
 def histogram_free_energy(
-    pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]],
+    pieces: Iterable[tuple[Sequence[np.ndarray], np.ndarray, Sequence[np.ndarray]]],
     layout: Bins,
     edges: Sequence[np.ndarray],
     missed: np.ndarray | float,
 ) -> Surface:
-    """From pieces of series with their weights, and whether each weight is in doubt.
+    """From pieces of series with their weights, and the states whose weights are in doubt.
 
     `missed` is the probability that the draws lack in each bin.
     Errors come from the spread between groups: a few whole chains, or every 64th bin of one.
@@ -35,13 +35,13 @@ def histogram_free_energy(
     groups = min(GROUPS, layout.chains) if layout.chains > 1 else GROUPS
     sums = np.zeros([groups, *(len(edge) - 1 for edge in edges)])
     totals, in_doubt, done = np.zeros(groups), np.zeros(sums.shape[1:]), 0
-    for series, weights, doubtful in pieces:
+    for series, weights, states in pieces:
         chain, draw = np.indices(weights.shape).reshape(2, -1)
         group = (chain if layout.chains > 1 else (done + draw) // layout.size) % groups
         columns = [group, *(values.ravel() for values in series)]
         sums += np.histogramdd(columns, [np.arange(groups + 1), *edges], weights=weights.ravel())[0]
         totals += np.bincount(group, weights.ravel(), groups)
-        if doubtful.any():
+        if (doubtful := np.any(states, 0)).any():
             in_doubt += np.histogramdd(columns[1:], edges, weights=(weights * doubtful).ravel())[0]
         done += weights.shape[1]
     share = sums.sum(0) / totals.sum()

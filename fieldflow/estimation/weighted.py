@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
-from fieldflow.estimation.chunks import SERIES, Chunk, column
+from fieldflow.estimation.chunks import Chunk, column, inside
 from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
-FEW_DRAWS = 8  # of one population in one state
+FEW_DRAWS = 8  # of one group in one state
 FLAT_ESS = 0.01  # above it, too few effective draws are not the fault of the flow
 TAIL_REMEDY = "Train longer, or use flow_mcmc"
 
@@ -22,8 +22,8 @@ TAIL_REMEDY = "Train longer, or use flow_mcmc"
 class WeightedDraws(Samples):
     """Draws as one chain, with self-normalised weights.
 
-    Annealed draws are independent only from one population to the next, so the errors and the
-    checks treat each population as one draw.
+    Annealed draws are independent only from one group of particles to the next, so the errors and
+    the checks treat each group as one draw.
     """
 
     remedy = "Use flow_mcmc, whose local steps lead there"
@@ -42,7 +42,7 @@ class WeightedDraws(Samples):
             reason = "some weights are not finite numbers. Try precision float64"
             raise Withheld(reason, Cause.ARITHMETIC)
         if (effective := self._overall.effective) < MIN_ESS:
-            units = "draws" if self.population == 1 else "populations"
+            units = "draws" if self.group == 1 else "groups of particles"
             raise Withheld(
                 f"the weights leave {told_apart(effective, MIN_ESS)} effective {units}, and "
                 f"{MIN_ESS} are needed. Train longer, or take more draws",
@@ -58,7 +58,7 @@ class WeightedDraws(Samples):
         return self._overall.log_mean
 
     @cached_property
-    def population(self) -> int:
+    def group(self) -> int:
         return int(self._note("population"))
 
     def state_ess(self, state: str) -> float:
@@ -86,29 +86,31 @@ class WeightedDraws(Samples):
 
     @cached_property
     def _by_state(self) -> dict[str, Weights]:
-        states = self.system.state_names
+        states = self.states
         return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
 
     def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
-        """Of each population that has draws in the state: their sum over the population's size.
+        """Of each group that has draws in the state: their sum over the group's size.
 
         With `divide_up_to`, also over their number, or over that limit if it is less.
         """
         for chunk in self.chunks:
-            log_weight = chunk["log_weight"].reshape(-1, self.population)
+            log_weight = chunk["log_weight"].reshape(-1, self.group)
             if state is not None:
-                inside = chunk[f"{SERIES}population.{state}"].reshape(log_weight.shape)
+                members = inside(chunk, state).reshape(log_weight.shape)
                 if divide_up_to > 1:
-                    log_weight = log_weight - np.log(inside.sum(1).clip(1, divide_up_to))[:, None]
-                log_weight = np.where(inside, log_weight, -np.inf)[inside.any(1)]
+                    log_weight = log_weight - np.log(members.sum(1).clip(1, divide_up_to))[:, None]
+                log_weight = np.where(members, log_weight, -np.inf)[members.any(1)]
             with np.errstate(invalid="ignore"):
-                yield np.logaddexp.reduce(log_weight, 1) - math.log(self.population)
+                yield np.logaddexp.reduce(log_weight, 1) - math.log(self.group)
 
     def _tail_is_from_counts(self, state: str) -> bool:
-        """A population has a whole number of draws in a state, whose steps can pass for a tail.
+        """Whether an apparent heavy tail comes only from how many of a group's draws are inside.
 
-        A true tail keeps its shape when divided by that number, as long as the divisor is bounded.
+        A group with two draws in a rare state weighs twice as much as the usual group with one,
+        which the Pareto test takes for a tail. Dividing by that number, up to a limit, removes the
+        effect, and leaves a true tail its shape.
         """
-        if self.population == 1:
+        if self.group == 1:
             return False
         return not Weights.of(self._log_weights(state, FEW_DRAWS), self.draws).heavy_tail()

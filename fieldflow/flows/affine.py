@@ -1,18 +1,13 @@
 """Linear layers."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from fieldflow.core.flow import Bijection
-from fieldflow.core.indexing import take
-from fieldflow.flows.basis import Basis
 
 
 class Rescale(Bijection):
-    """The fixed map x = scale z + shift, which gives a field its units."""
+    """The fixed map x = scale z + shift."""
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim=dim)
@@ -34,61 +29,6 @@ class Rescale(Bijection):
 
     def _log_det(self) -> Tensor:
         return self.scale.double().log().sum()
-
-
-class Profile(Bijection):
-    """Gives a well its shape: x_k = exp(s_k) z_k + a_k z_0 + b_k for every mode k > 0.
-
-    The offsets b break Z2, and stay zero unless `tilted`. Above the `soft` modes the weights count
-    for less, as 1 / k: those modes are nearly free, and noise in so many weights would spoil them.
-    """
-
-    def __init__(self, dim: int, soft: int, tilted: bool) -> None:
-        super().__init__(dim=dim, soft=soft, tilted=tilted)
-        self.gain = nn.Buffer((soft / torch.arange(1, dim)).clamp(max=1), persistent=False)
-        self.log_scale = nn.Parameter(torch.zeros(dim - 1))
-        self.shear = nn.Parameter(torch.zeros(dim - 1))
-        self.offset = nn.Parameter(torch.zeros(dim - 1), requires_grad=tilted)
-
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        scale, shift, log_det = self._terms(z)
-        return z * scale + shift, log_det
-
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        scale, shift, log_det = self._terms(x)
-        return (x - shift) / scale, -log_det
-
-    def _terms(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        weights = self.gain * torch.stack([self.log_scale, self.shear, self.offset])
-        log_scale, shear, offset = pad(weights, (1, 0))
-        log_det = log_scale.sum(dtype=torch.float64).expand(len(z))
-        return log_scale.exp(), torch.addcmul(offset, z[:, :1], shear), log_det
-
-
-class Spread(Bijection):
-    """Lets a periodic lattice's spectrum depend on its zero mode: x_k = exp(s_k(z_0)) z_k, k > 0.
-
-    The field is stiffer where it is more ordered. s is even in z_0 unless `tilted`.
-    """
-
-    def __init__(self, shape: Sequence[int], tilted: bool) -> None:
-        super().__init__(shape=list(shape), tilted=tilted)
-        self.tilted = tilted
-        self.orbit = nn.Buffer(Basis(shape, periodic=True).orbits()[1:] - 1, persistent=False)
-        self.weight = nn.Parameter(torch.zeros(len(self.orbit.unique()), 3 if tilted else 2))
-
-    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        log_scale = self._log_scale(z[:, 0])
-        return (z.T * log_scale.exp()).T, log_scale.sum(0)
-
-    def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        log_scale = -self._log_scale(x[:, 0])
-        return (x.T * log_scale.exp()).T, log_scale.sum(0)
-
-    def _log_scale(self, zero_mode: Tensor) -> Tensor:
-        square = zero_mode.square()
-        features = torch.stack([square, square / 4, zero_mode][: 3 if self.tilted else 2]).tanh()
-        return pad(take(self.weight, self.orbit), (0, 0, 1, 0)) @ features
 
 
 class Whitening(Bijection):

@@ -9,11 +9,11 @@ from torch.nn.functional import logsigmoid, pad
 
 from fieldflow.core.flow import Base, Bijection, Composite, Flow
 from fieldflow.flows.affine import Rescale
+from fieldflow.flows.angles import AngleSplines
 from fieldflow.flows.dense import Dense
+from fieldflow.flows.given_angles import GivenAngles
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.flows.spline import Spline
-from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations
 
 BINS, SPLINE_REACH = 8, 3.0
 # Training seldom sees the tails, so they start too heavy.
@@ -101,9 +101,8 @@ class Mixture(Base):
         super().__init__(dim=dim, modes=modes, layers=layers, hidden=hidden)
         self.dim = dim
         self.logits = nn.Parameter(torch.zeros(modes))
-        self.shapes = Composite(
-            [AffineCouplings(dim, layers, hidden, modes), Marginals(dim, modes)]
-        )
+        couplings = AffineCouplings(dim, layers, hidden, modes)
+        self.shapes = Composite([couplings, Marginals(dim, modes)])
         self.centres = nn.Buffer(torch.zeros(modes, dim, dtype=torch.float64))
         self.matrices = nn.Buffer(torch.eye(dim, dtype=torch.float64).repeat(modes, 1, 1))
         self.inverses = nn.Buffer(self.matrices.clone())
@@ -148,10 +147,10 @@ class Torus(Base):
         self.order = nn.Buffer(torch.tensor(order), persistent=False)
         self.directions = nn.Buffer(torch.zeros(self.count, dtype=torch.float64))
         self.widths = nn.Buffer(torch.ones(self.count, dtype=torch.float64))
-        self.angles = Torsions(self.count, 0, hidden)
+        self.angles = AngleSplines(self.count, 0, hidden)
         others = dim - self.count
         self.tails = Composite([Marginals(others)] if others else [])
-        self.others = Composite([Vibrations(dim, self.count, 2 * hidden, 4)] if others else [])
+        self.others = Composite([GivenAngles(dim, self.count, 2 * hidden, 4)] if others else [])
 
     def flow_for(self, points: Tensor) -> Flow:
         """With its scales from these points. A narrow angle is spread over the splines' bins."""

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -13,60 +14,44 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
+from fieldflow import registry
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow, TrainingRecord
 from fieldflow.core.runtime import resolve_device
-from fieldflow.flows.affine import Profile, Rescale, Spread, Whitening
-from fieldflow.flows.band import Band, CoupledBand
-from fieldflow.flows.basis import Basis
-from fieldflow.flows.coupling import CheckerboardCoupling, DenseCoupling
 from fieldflow.flows.foreign import as_flow
-from fieldflow.flows.funnel import FunnelMap
-from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture, Torus
-from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
-from fieldflow.flows.ring_forms import RingForms
-from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations
-from fieldflow.flows.zero_mode import ZeroMode
 
 FORMAT = 1
 OWN = "own"
 
 # Stored files use these names: a part that changes its meaning needs a new one.
-PARTS: dict[str, Any] = {
-    "affine_couplings": AffineCouplings,
-    "band": Band,
-    "basis": Basis,
-    "checkerboard_coupling": CheckerboardCoupling,
-    "coupled_band": CoupledBand,
-    "dense_coupling": DenseCoupling,
-    "funnel": FunnelMap,
-    "marginals": Marginals,
-    "mixture": Mixture,
-    "profile": Profile,
-    "rescale": Rescale,
-    "ring_forms": RingForms,
-    "spread": Spread,
-    "standard_normal": StandardNormal,
-    "torsions": Torsions,
-    "torus": Torus,
-    "two_sided_normal": TwoSidedNormal,
-    "vibrations": Vibrations,
-    "whitening": Whitening,
-    "zero_mode": ZeroMode,
+GENERAL_PARTS = {
+    "affine_couplings": "fieldflow.flows.generic:AffineCouplings",
+    "marginals": "fieldflow.flows.generic:Marginals",
+    "mixture": "fieldflow.flows.generic:Mixture",
+    "rescale": "fieldflow.flows.affine:Rescale",
+    "standard_normal": "fieldflow.flows.normal:StandardNormal",
+    "torus": "fieldflow.flows.generic:Torus",
+    "two_sided_normal": "fieldflow.flows.normal:TwoSidedNormal",
+    "whitening": "fieldflow.flows.affine:Whitening",
 }
+
+
+def known_parts() -> dict[str, str]:
+    """The address of each class that a file may name."""
+    return GENERAL_PARTS | registry.entries("layers")
 
 
 def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
     """The user's own layers are stored as weights alone, and `load_flow` then needs a `model`."""
-    names = {kind: name for name, kind in PARTS.items()}
-    parts = [flow.base, *flow.bijection.layers]
-    tensors = {
-        name: tensor.cpu().contiguous().clone() for name, tensor in flow.state_dict().items()
-    }
+    names = {address: name for name, address in known_parts().items()}
+    parts = [
+        [names.get(f"{part.__module__}:{type(part).__name__}", OWN), getattr(part, "arguments", {})]
+        for part in (flow.base, *flow.bijection.layers)
+    ]
+    tensors = {name: t.cpu().contiguous().clone() for name, t in flow.state_dict().items()}
     header = {
         "format": FORMAT,
-        "parts": [[names.get(type(part), OWN), getattr(part, "arguments", {})] for part in parts],
+        "parts": parts,
         "record": asdict(flow.record) if flow.record else None,
         "checksum": _checksum(tensors),
     }
@@ -80,7 +65,8 @@ def load_flow(
     header, tensors = _read(path)
     if all(name != OWN for name, _ in header["parts"]):
         with torch.random.fork_rng(devices=[]):
-            base, *layers = (PARTS[name](**arguments) for name, arguments in header["parts"])
+            known = known_parts()
+            base, *layers = (resolve_name(known[name])(**given) for name, given in header["parts"])
         flow = Flow(base, layers)
     elif model is None:
         raise InputError(
@@ -115,7 +101,7 @@ def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, torch.Te
         raise InputError(f"{path}: cannot be read as a flow: {error}") from None
     except KeyError:
         raise InputError(f"{path}: holds tensors, but not a flow saved by fieldflow") from None
-    if header["format"] > FORMAT or any(name not in (*PARTS, OWN) for name, _ in header["parts"]):
+    if header["format"] > FORMAT or {name for name, _ in header["parts"]} - {*known_parts(), OWN}:
         raise InputError(f"{path}: was written by a later release. Upgrade fieldflow to open it")
     if header.get("checksum", checksum := _checksum(tensors)) != checksum:
         raise InputError(f"{path}: is damaged, for its weights fail their checksum")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from fieldflow.flows.normal import standard_log_prob
-from fieldflow.kernels.kernel import normal_like
-from fieldflow.kernels.walkers import LocalMoves
+from fieldflow.kernels.compositions import PulledBack
+from fieldflow.kernels.local import normal_like
 
 STAGES, LOGIT_REACH = 64, 5.0
 
@@ -25,18 +25,17 @@ class Basins(NamedTuple):
 
 
 @torch.no_grad()
-def weigh_basins(moves: LocalMoves, trace: Tensor, generator: torch.Generator) -> Basins:
+def weigh_basins(kernel: PulledBack, trace: Tensor, generator: torch.Generator) -> Basins:
     """From the latest few points (move, walker, dim) of walkers that are at rest.
 
     Annealing from a Gaussian about the walker to p gives a lower bound, and annealing the walker
     itself back to the Gaussian an upper one (Grosse, Ghahramani and Adams 2015). The chance that
     either is wrong by more than b is below exp(-b).
     """
-    latent = moves.preconditioner.inverse(trace.flatten(0, 1))[0].view_as(trace)
-    centres, log_prob = latent[:-2].mean(0).repeat(2, 1), moves.kernel.target
-    position = torch.cat(
-        [centres[: trace.shape[1]] + normal_like(latent[0], generator), latent[-1]]
-    )
+    latent = kernel.coordinates.inverse(trace.flatten(0, 1))[0].view_as(trace)
+    centres, log_prob = latent[:-2].mean(0).repeat(2, 1), kernel.inner.target
+    noise = normal_like(latent[0], generator)
+    position = torch.cat([centres[: len(noise)] + noise, latent[-1]])
 
     logits = torch.linspace(-LOGIT_REACH, LOGIT_REACH, STAGES + 1, dtype=torch.float64)
     logits[0], logits[-1] = -math.inf, math.inf
@@ -52,12 +51,9 @@ def weigh_basins(moves: LocalMoves, trace: Tensor, generator: torch.Generator) -
     total = torch.zeros_like(fractions[0])
     for rise, fraction in zip(fractions.diff(dim=0).abs(), fractions[1:], strict=True):
         total += rise * log_ratio(position)
-        kernel = replace(moves.kernel, target=partial(between, fraction))
-        state = kernel.start(position)
-        for _ in range(moves.stride):
-            state, _ = kernel.step(state, generator)
-        position = state.position
+        stage = replace(kernel.inner, target=partial(between, fraction))
+        position, _ = stage.moved(position, kernel.stride, generator)
     lower, upper = total.chunk(2)
-    found, _ = moves.preconditioner(position[: len(lower)])
+    found, _ = kernel.coordinates(position[: len(lower)])
     unknown = math.inf
     return Basins(lower.nan_to_num(*[-unknown] * 3), upper.nan_to_num(*[unknown] * 3), found)

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from fieldflow.kernels.kernel import Kernel, State, normal_like, uniform_like
+from fieldflow.kernels.local import LocalKernel, State, normal_like, uniform_like
 
 ATTEMPTS = 4
 
 
-class EllipticalSlice(Kernel):
+class EllipticalSlice(LocalKernel):
     """Slices p(x) / N(x; 0, I) along an ellipse through x. It needs no gradient.
 
     `step_size` is the first bracket's angle. A chain that finds no point in a fixed number of

@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.target import value_and_gradient
-from fieldflow.kernels.kernel import Kernel, State, metropolis, normal_like
+from fieldflow.kernels.local import LocalKernel, State, metropolis, normal_like
 
 LARGEST_KICK = 2.5
 
 
 @dataclass(frozen=True)
-class HMC(Kernel):
+class HMC(LocalKernel):
     """Leapfrog dynamics with unit masses. Scales belong in a preconditioner or a flow."""
 
     leapfrog_steps: int = 8
 
     ideal_acceptance = 0.8
 
-    def start(self, position: Tensor) -> State:
-        return State(position, *value_and_gradient(self.target, position))
+    def start(self, points: Tensor) -> State:
+        return State(points, *value_and_gradient(self.target, points))
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         step = self.jittered_step(state, generator)

@@ -5,28 +5,45 @@ then takes its candidate if a threshold exceeds the current log weight, and only
 runs in sequence.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from fieldflow.core.kernel import Kernel, Visits
 from fieldflow.core.options import MoveName
-from fieldflow.kernels.kernel import joined, uniform_like
+from fieldflow.kernels.local import uniform_like
+from fieldflow.kernels.proposals import Proposals, Weighted
 
 
-class Weighted(NamedTuple):
-    """Points (..., dim) with the target's log p and the log weight log p - log q, (...)."""
+@dataclass(frozen=True)
+class Independence(Kernel):
+    """Offers each chain `fresh_draws` draws of the flow at each step."""
 
-    points: Tensor
-    log_prob: Tensor
-    log_weight: Tensor
+    proposals: Proposals
+    move: MoveName = "imh"
+    fresh_draws: int = 1
 
-    def take(self, index: Tensor | slice) -> "Weighted":
-        return Weighted(self.points[index], self.log_prob[index], self.log_weight[index])
+    def start(self, points: Tensor) -> Weighted:
+        return self.start_scored(points, self.proposals.target(points))
 
-    @staticmethod
-    def join(parts: "list[Weighted]") -> "Weighted":
-        return Weighted(*map(joined, zip(*parts, strict=True)))
+    def start_scored(self, points: Tensor, log_prob: Tensor) -> Weighted:
+        return self.proposals.weigh(points, log_prob)
+
+    def step(self, state: Weighted, generator: torch.Generator) -> tuple[Weighted, Tensor]:
+        ((state, visits),) = self.run(state, 1, generator)
+        return state, visits.acceptance
+
+    def run(
+        self, state: Weighted, steps: int, generator: torch.Generator
+    ) -> Iterator[tuple[Weighted, Visits]]:
+        chains = len(state.points)
+        offered = self.proposals.draw(steps * chains * self.fresh_draws, generator)
+        visited, moved = independence_moves(self.move, state, offered, steps, generator)
+        weights = visited.log_weight, offered.log_weight[:: self.fresh_draws]
+        visits = Visits(visited.points, visited.log_prob, moved.flatten(), *weights)
+        yield visited.take(slice(-chains, None)), visits
 
 
 def independence_moves(

@@ -1,15 +1,31 @@
 """Draws from a flow, weighed against the target."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Flow
+from fieldflow.core.kernel import joined
 from fieldflow.core.runtime import batch_size
 from fieldflow.core.speedups import EAGER, Speedups
 from fieldflow.core.target import Target
-from fieldflow.kernels.independence import Weighted
+
+
+class Weighted(NamedTuple):
+    """Points (..., dim) with the target's log p and the log weight log p - log q, (...)."""
+
+    points: Tensor
+    log_prob: Tensor
+    log_weight: Tensor
+
+    def take(self, index: Tensor | slice) -> "Weighted":
+        return Weighted(self.points[index], self.log_prob[index], self.log_weight[index])
+
+    @staticmethod
+    def join(parts: "list[Weighted]") -> "Weighted":
+        return Weighted(*map(joined, zip(*parts, strict=True)))
 
 
 class Proposals:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from fieldflow.kernels.kernel import Kernel, State, metropolis, normal_like
+from fieldflow.kernels.local import LocalKernel, State, metropolis, normal_like
 
 
-class RandomWalk(Kernel):
+class RandomWalk(LocalKernel):
     """Proposes x' = x + h noise. It needs no gradient."""
 
     ideal_acceptance = 0.3

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Count, Positive, Real
-from fieldflow.flows.affine import Profile, Rescale
-from fieldflow.flows.coupling import DenseCoupling
+from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.flows.zero_mode import ZeroMode
 from fieldflow.lattice.action import Action
 from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.grid import Grid
+from fieldflow.lattice.layers.coupling import DenseCoupling
+from fieldflow.lattice.layers.spectrum import Profile
+from fieldflow.lattice.layers.zero_mode import ZeroMode
 
 SOFT_MODES = 24
 
@@ -35,8 +37,7 @@ class Phi4Chain(ScalarField):
     def build_action(self) -> Action:
         weight = self.beta / (self.a * self.sites)
         return Action(
-            shape=(self.sites,),
-            periodic=False,
+            Grid((self.sites,), periodic=False),
             stiffness=self.beta * self.a * self.sites,
             quadratic=-weight / 2,
             quartic=weight / 4,
@@ -64,7 +65,7 @@ class Phi4Chain(ScalarField):
             *_soft_couplings(min(self.sites, SOFT_MODES), tilted),
             profile,
             Rescale.of(scale, shift),
-            self.action.basis(),
+            self.action.grid.basis(),
         ]
         return Flow(TwoSidedNormal(self.sites, tilted), layers)
 

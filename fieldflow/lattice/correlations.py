@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.estimate import Withheld
-from fieldflow.core.system import Derived
+from fieldflow.core.observables import Derived
 
 LONGEST_CORRELATOR = 256
 MOMENTA_BEYOND = 9  # that a longer side still records

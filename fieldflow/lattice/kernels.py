@@ -1,17 +1,20 @@
 """Kernels on the field itself. Their loops are compiled by numba, which is slow to import."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from fieldflow.core.kernel import Visits, joined
 from fieldflow.kernels.hmc import HMC, MALA
-from fieldflow.kernels.kernel import Kernel, State, uniform_like
+from fieldflow.kernels.local import LocalKernel, State, uniform_like
 from fieldflow.lattice.action import Action
 
 
 @dataclass(frozen=True)
-class Cluster(Kernel):
+class Cluster(LocalKernel):
     """Metropolis sweeps with Swendsen-Wang updates of the signs (Brower and Tamayo 1989).
 
     Each of `updates` is a sweep over the sites, then a flip of each cluster by heat bath, on the
@@ -43,15 +46,24 @@ class FieldHMC(HMC):
 
     batches_at_once = 8  # waking a thread can take as long as one step
 
-    def start(self, position: Tensor) -> State:
-        return State(position, self.target(position))
+    def start(self, points: Tensor) -> State:
+        return State(points, self.target(points))
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
-        return self.run(state, 1, generator)[0]
+        fields, log_prob, acceptance = self._steps(state, 1, generator)
+        return State(fields[0], log_prob[0]), acceptance[0]
 
     def run(
         self, state: State, steps: int, generator: torch.Generator
-    ) -> list[tuple[State, Tensor]]:
+    ) -> Iterator[tuple[State, Visits]]:
+        batch = math.ceil(steps / self.batches_at_once)
+        blocks = (part.split(batch) for part in self._steps(state, steps, generator))
+        for fields, log_prob, acceptance in zip(*blocks, strict=True):
+            visits = Visits(joined(list(fields)), log_prob.flatten(), acceptance.float().flatten())
+            yield State(fields[-1], log_prob[-1]), visits
+
+    def _steps(self, state: State, steps: int, generator: torch.Generator) -> list[Tensor]:
+        """The fields, log p and acceptance after each step, each (step, chain, ...)."""
         from fieldflow.lattice.leapfrog import run_fields
 
         sizes = torch.stack([self.jittered_step(state, generator)[:, 0] for _ in range(steps)])
@@ -59,7 +71,7 @@ class FieldHMC(HMC):
         arrays = (tensor.numpy() for tensor in (state.position.T, state.log_prob, sizes, uniform))
         found = run_fields(self.action, self.leapfrog_steps, _seed(generator), *arrays)
         fields, log_prob, acceptance = map(torch.from_numpy, found)
-        return list(zip(map(State, fields.mT, log_prob), acceptance, strict=True))
+        return [fields.mT, log_prob, acceptance]
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from fieldflow.kernels.hmc import LARGEST_KICK
-from fieldflow.lattice.action import LONGEST_RUN, Action
+from fieldflow.lattice.action import Action
 from fieldflow.lattice.blocks import Couplings, in_blocks, jitted
+from fieldflow.lattice.grid import LONGEST_RUN
 from fieldflow.lattice.noise import normal, streams
 
 CHAINS_AT_ONCE = 32
@@ -35,7 +36,8 @@ def run_fields(
     # Unlike numpy's, torch's arrays start on a cache line, so that no two blocks share one.
     visited = torch.from_numpy(fields).new_empty(len(sizes), *fields.shape).numpy()
     states = streams(seed, *sizes.shape)
-    runs, couplings, constant = action.runs, action.couplings, action.constant * action.volume
+    runs, couplings = action.grid.runs, action.couplings
+    constant = action.constant * action.grid.volume
 
     by_chain = (fields, -log_prob - constant, sizes, uniform, states)
 
@@ -77,10 +79,8 @@ def _run(
         momentum = np.asarray(normal(states[step], sites), fields.dtype)
         before = _kinetic_energy(momentum, chains)
         _leapfrog(phi.ravel(), momentum, runs, couplings, size.ravel(), leaps)
-        new, after = (
-            _action(phi.ravel(), runs, couplings, chains),
-            _kinetic_energy(momentum, chains),
-        )
+        new = _action(phi.ravel(), runs, couplings, chains)
+        after = _kinetic_energy(momentum, chains)
         for chain in range(chains):
             log_ratio = (held[chain] - new[chain]) + (before[chain] - after[chain])
             acceptance = math.exp(min(log_ratio, 0.0))

@@ -1,7 +1,8 @@
 """The phi^4 theory on a periodic lattice."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -9,15 +10,17 @@ from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.options import Count, Real
-from fieldflow.core.system import Derived
-from fieldflow.flows.affine import Rescale, Spread
-from fieldflow.flows.band import Band, BandLayer, CoupledBand
-from fieldflow.flows.coupling import CheckerboardCoupling
+from fieldflow.core.system import System
+from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.flows.zero_mode import ZeroMode
 from fieldflow.lattice.action import Action
 from fieldflow.lattice.correlations import correlation_estimates, powers
 from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.grid import Grid
+from fieldflow.lattice.layers.band import Band, BandLayer, CoupledBand
+from fieldflow.lattice.layers.coupling import CheckerboardCoupling
+from fieldflow.lattice.layers.spectrum import Spread
+from fieldflow.lattice.layers.zero_mode import ZeroMode
 from fieldflow.lattice.levels import halvings, ladder
 
 LARGE_VOLUME = 256  # from here on, the weights matter more than exact shifts
@@ -41,8 +44,6 @@ class Phi4(ScalarField):
     >>> Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=5).log_prob(torch.ones(1, 16)).item()
     -16.0
     """
-
-    stored_numbers: ClassVar = 300
 
     kind: Literal["phi4"] = "phi4"
     shape: Annotated[tuple[Count, ...], Field(min_length=1, max_length=4)]
@@ -74,7 +75,7 @@ class Phi4(ScalarField):
                 f"with lambda = 0 and {key} = {coupling:g} nothing holds the zero mode, so "
                 f"exp(-S) cannot be normalised. Use {bound} or lambda > 0"
             )
-        return Action(self.shape, True, stiffness, quadratic, quartic, self.h)
+        return Action(Grid(self.shape, True), stiffness, quadratic, quartic, self.h)
 
     @property
     def flow_shifts(self) -> tuple[int, ...]:
@@ -99,7 +100,7 @@ class Phi4(ScalarField):
     def build_flow(self, points: Tensor) -> Flow:
         """Wells in the zero mode, bands from coarse to fine, the spectrum, then local couplings."""
         tilted = self.h != 0
-        basis = self.action.basis()
+        basis = self.action.grid.basis()
         modes, centre = self.modes_of(points)
         orbit = basis.orbits()
         spectrum = (orbit.bincount(modes.square().mean(0)) / orbit.bincount())[orbit].sqrt()
@@ -124,23 +125,26 @@ class Phi4(ScalarField):
         ]
         return Flow(TwoSidedNormal(self.dim, tilted), layers)
 
-    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        return super().observe(points, log_prob) | powers(self.configurations(points))
+    def build(self) -> System:
+        system = super().build()
+        usual = system.observables
 
-    @property
-    def optional(self) -> dict[str, Derived]:
-        return super().optional | correlation_estimates(self.shape)
+        def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+            return usual.measure(points, log_prob) | powers(system.space.configurations(points))
 
-    @property
-    def curves(self) -> tuple[str, ...]:
-        families = ("structure_factor", "correlator", "effective_mass")
-        return tuple(family for family in families if f"{family}.1" in self.optional)
+        optional = {**usual.optional, **correlation_estimates(self.shape)}
+        return replace(
+            system,
+            recipe=replace(system.recipe, smaller=self._halved, stored_numbers=300),
+            observables=replace(usual, measure=measure, optional=optional),
+            kernels=replace(system.kernels, usual=self._usual_kernel),
+        )
 
-    def local_kernel(self, device: torch.device) -> str:
+    def _usual_kernel(self, device: torch.device) -> str:
         """On a free field, Fourier-accelerated HMC has no slow modes to cure."""
         return "cluster" if device.type == "cpu" and self.lam > 0 else "hmc"
 
-    def smaller(self) -> "Phi4 | None":
+    def _halved(self) -> "Phi4 | None":
         half = tuple(2 * round(side / 4) if side >= 16 else side for side in self.shape)
         large_enough = half != self.shape and math.prod(half) >= LARGE_VOLUME
         return self.model_copy(update={"shape": half}) if large_enough else None

@@ -1,23 +1,23 @@
 """Estimates for one theory from samples of another, and free-energy differences between them."""
 
 import math
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, cast
 
 import numpy as np
 import torch
 
+from fieldflow.core.ensemble import Ensemble
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause, Estimate, Withheld
-from fieldflow.core.runtime import random_stream
-from fieldflow.core.system import System
-from fieldflow.estimation.chunks import NOTES, SERIES, Chunk
+from fieldflow.core.runtime import CPU, random_stream
+from fieldflow.core.system import Definition
+from fieldflow.estimation.chunks import NOTES, SERIES, Chunk, Extended, inside
 from fieldflow.estimation.coverage import MOST_MISSED, Coverage
 from fieldflow.estimation.digits import told_apart
-from fieldflow.estimation.observables import Observable
+from fieldflow.estimation.observables import Observable, StateRule
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
@@ -29,32 +29,34 @@ FAVOURED = 2.0  # in log p, over the mean change
 LARGEST_LOG_FACTOR = 300.0
 
 
-def reweight(samples: Samples, system: System) -> "Reweighted":
+def reweight(samples: Samples, system: Definition) -> "Reweighted":
     """The samples as those of the same lattice at other couplings."""
-    source = samples.system
-    if not isinstance(source, ScalarField) or not isinstance(system, ScalarField):
-        raise InputError("only lattice fields can be reweighted")
     if isinstance(samples, Reweighted):
         return reweight(samples.base, system)
-    if (source.action.shape, source.action.periodic) != (
-        system.action.shape,
-        system.action.periodic,
-    ):
+    new, old = _action(system), _action(samples.system.definition)
+    if new.grid != old.grid:
         raise InputError("reweighting changes the couplings, and needs the same lattice")
-    generator = random_stream(0, "reweight", torch.device("cpu"))
-    walkers, *_ = settle_walkers(system, system.log_prob, FILL_EVERY_MODE, torch.float64, generator)
-    walker_tilt = (system.log_prob(walkers) - source.log_prob(walkers)).numpy()
-    chunks = [_Tilted(chunk, source.action, system.action) for chunk in samples.chunks]
-    return Reweighted(system, chunks, samples, walker_tilt, system.in_states(walkers).numpy())
+    generator, built = random_stream(0, "reweight", CPU), system.system
+    walkers, *_ = settle_walkers(built, built.log_prob, FILL_EVERY_MODE, torch.float64, generator)
+    before, after = Ensemble(built.space, (old, new)).log_probs(walkers).numpy()
+    chunks = [_tilted(chunk, old, new) for chunk in samples.chunks]
+    members = built.states.contain(walkers).numpy()
+    return Reweighted(built, chunks, samples, after - before, members, added=samples.added)
 
 
-def free_energy_difference(start: Samples, end: Samples | System) -> Estimate:
+def _action(system: Definition) -> Action:
+    if not isinstance(system, ScalarField):
+        raise InputError("only lattice fields can be reweighted")
+    return system.action
+
+
+def free_energy_difference(start: Samples, end: Samples | Definition) -> Estimate:
     """F(end) - F(start) = ln Z(start) - ln Z(end).
 
     Given a system, by reweighting, which is the more precise for nearby couplings. Given samples,
     from the two log Z, at any distance.
     """
-    if isinstance(end, System):
+    if isinstance(end, Definition):
         return reweight(start, end).free_energy_change()
     first, second = start.estimate("log_z"), end.estimate("log_z")
     if first.value is None or second.value is None:
@@ -104,8 +106,8 @@ class Reweighted(Samples):
             raise _poor_overlap(f"no draw is like {share:.0%} of the new walkers")
         # Nor may the new theory favour a well in which the old draws fail their checks.
         favoured = self.walker_tilt > self._log_mean_tilt + FAVOURED
-        for state, inside in zip(self.system.state_names, self.walker_states.T, strict=True):
-            if state in self.base.doubtful_states and (favoured & inside).any():
+        for state, members in zip(self.system.states.names, self.walker_states.T, strict=True):
+            if state in self.base.doubtful_states and (favoured & members).any():
                 raise _poor_overlap(f"the draws do not cover the state {state}")
         self._require_overlap(None)
         if self.coverage:
@@ -114,11 +116,11 @@ class Reweighted(Samples):
     @cached_property
     def coverage(self) -> Coverage | None:
         """The old probes, each weighing what the new theory makes of it."""
-        old, source = self.base.coverage, self.base.system
+        old = self.base.coverage
         if old is None or SERIES + TERMS[0] not in old.probes:
             return None
-        assert isinstance(source, ScalarField) and isinstance(self.system, ScalarField)
-        probes = _Tilted(old.probes, source.action, self.system.action)
+        actions = (_action(samples.system.definition) for samples in (self.base, self))
+        probes = _tilted(old.probes, *actions)
         change = np.minimum(probes["tilt"] - self._log_mean_tilt, LARGEST_LOG_FACTOR)
         shares, log_leverage = old.shares * np.exp(change), old.log_leverage + change
         return replace(old, probes=probes, shares=shares, log_leverage=log_leverage)
@@ -129,11 +131,14 @@ class Reweighted(Samples):
 
     def measure(self, **observables: Observable) -> Self:
         """On the samples beneath, whose probes then have the observables too."""
-        return cast(Self, reweight(self.base.measure(**observables), self.system))
+        return cast(Self, reweight(self.base.measure(**observables), self.system.definition))
+
+    def with_states(self, **states: StateRule) -> Self:
+        return cast(Self, reweight(self.base.with_states(**states), self.system.definition))
 
     @property
-    def population(self) -> int:
-        return self.base.population
+    def group(self) -> int:
+        return self.base.group
 
     def weights_of(self, chunk: Chunk) -> np.ndarray:
         return np.exp(self._log_weight(chunk, tilted=True) - self._log_mean_tilt)
@@ -187,7 +192,7 @@ class Reweighted(Samples):
 
     def _weights(self, state: str | None, tilted: bool) -> Weights:
         pieces = (
-            self._log_weight(chunk, tilted)[chunk[f"{SERIES}population.{state}"] if state else ...]
+            self._log_weight(chunk, tilted)[inside(chunk, state) if state else ...]
             for chunk in self.chunks
         )
         return Weights.of(pieces, self.draws)
@@ -199,23 +204,13 @@ def _poor_overlap(sign: str, state: str | None = None) -> Withheld:
     return Withheld(reason, Cause.UNEVEN_WEIGHTS)
 
 
-@dataclass(frozen=True, eq=False)
-class _Tilted(Mapping[str, np.ndarray]):
-    """A chunk with the new theory's action, and the change of log p as `tilt`."""
+def _tilted(chunk: Chunk, old: Action, new: Action) -> Chunk:
+    """With the new theory's action, and the change of log p as `tilt`."""
 
-    chunk: Chunk
-    old: Action
-    new: Action
+    def density(action: Action, chunk: Chunk) -> np.ndarray:
+        return action.density(*(chunk[SERIES + name] for name in TERMS))
 
-    def __getitem__(self, key: str) -> np.ndarray:
-        if key not in ("tilt", f"{SERIES}action_density"):
-            return self.chunk[key]
-        terms = [self.chunk[SERIES + name] for name in TERMS]
-        new = self.new.density(*terms)
-        return self.new.volume * (self.old.density(*terms) - new) if key == "tilt" else new
+    def tilt(chunk: Chunk) -> np.ndarray:
+        return new.grid.volume * (density(old, chunk) - density(new, chunk))
 
-    def __iter__(self) -> Iterator[str]:
-        return iter([*self.chunk, "tilt"])
-
-    def __len__(self) -> int:
-        return len(self.chunk) + 1
+    return Extended(chunk, {f"{SERIES}action_density": partial(density, new), "tilt": tilt})

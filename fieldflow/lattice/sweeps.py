@@ -17,13 +17,13 @@ def update_fields(
     fields: np.ndarray, action: Action, width: float, updates: int, seed: int
 ) -> np.ndarray:
     """Update the fields (chains, sites) in place, and return each one's Metropolis acceptance."""
-    sites, links = action.neighbours.shape
+    sites, links = action.grid.neighbours.shape
 
     def update(block: slice) -> np.ndarray:
         part, bits = fields[block], SFC64([seed, block.start])
         noise = uniform(bits, len(part), updates, 2, sites)
         levels = np.log(uniform(bits, len(part), updates, 1 + links // 2, sites))
-        return _update(part, action.neighbours, action.couplings, width, noise, levels)
+        return _update(part, action.grid.neighbours, action.couplings, width, noise, levels)
 
     return in_blocks(update, len(fields), max(1, SITE_UPDATES_AT_ONCE // (sites * updates)))
 

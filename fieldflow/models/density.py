@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -13,21 +14,28 @@ from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
+from fieldflow.core.observables import Observables, States, means_of, population
 from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
 from fieldflow.core.runtime import random_stream, seeded_globally
-from fieldflow.core.system import Derived, mean_of
+from fieldflow.core.system import System
 from fieldflow.core.target import Target
 from fieldflow.flows.foreign import as_flow
-from fieldflow.flows.generic import Torus, unrolled
+from fieldflow.flows.generic import Torus
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.models import code
 from fieldflow.models.code import Code
 from fieldflow.models.divergence import Divergence, Escape
 from fieldflow.models.function import BatchFunction
 from fieldflow.models.gradients import mended
-from fieldflow.models.model import MOST_MODES_IN_A_FLOW, MOST_RECORDED, Model, Survey
+from fieldflow.models.model import (
+    COVERAGE_WALKERS,
+    MOST_MODES_IN_A_FLOW,
+    MOST_RECORDED,
+    Model,
+)
 from fieldflow.models.search import Modes, NowhereFinite, Search
 from fieldflow.models.support import Interval, Support
+from fieldflow.models.survey import Survey
 
 MOST_TWINS, NEAR_SEAM = 1024, math.pi / 2
 NO_DENSITY = -1e200  # users write such numbers for -inf
@@ -42,7 +50,7 @@ class Density(Model):
     >>> Density(log_prob=lambda x: -x.sum(1), dim=2, bounds=(0, None)).log_prob(torch.zeros(1, 2))
     tensor([-2.], dtype=torch.float64)
 
-    Points are unbounded. The user's functions and `configurations` see the bounded coordinates.
+    Points are unbounded. The user's functions see the bounded coordinates.
     """
 
     kind: Literal["python"] = "python"
@@ -80,22 +88,56 @@ class Density(Model):
     def prepare(self) -> None:
         _ = self._log_density, self._measures, self.guesses(), self.own_flow
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def build(self) -> System:
+        system, space = super().build(), self._support
+        ensemble = replace(system.ensemble, space=space)
+        return replace(
+            system,
+            ensemble=replace(ensemble, has_gradient=lambda: self._log_density.differentiable),
+            explorer=replace(system.explorer, flaw=self.flaw),
+            recipe=replace(system.recipe, own=lambda: self.own_flow),
+            kernels=replace(system.kernels, redraw=space.redrawn if self.periodic else None),
+            states=States(tuple(self.states), self._in_states) if self.states else States(),
+        )
+
+    def measured(self) -> Observables:
+        usual = super().measured()
+
+        def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+            x = self._support.configurations(points)
+            own = {name: self._measures[f"observables.{name}"](x) for name in self.observables}
+            return own | usual.measure(points, log_prob)
+
+        reported = means_of(*self.observables, *map(population, self.states)) or usual.reported
+        angles = {
+            f"x.{index}": (low, high)
+            for index, (low, high) in self._intervals.items()
+            if index in self.periodic and index < MOST_RECORDED
+            if low is not None and high is not None
+        }
+        return Observables(measure, reported, usual.optional, angles)
+
+    def log_density(self, points: Tensor) -> Tensor:
         """Far from the modes, where overflows are expected, a failure counts as zero density."""
         precision = torch.finfo(self._log_density.convention.dtype)
-        values = mended(self._log_prob_or_nan, points, precision.eps)
+        values = mended(self._value_or_nan, points, precision.eps)
         if (failed := values.isnan()).any():
-            self._refuse_if_near(points[failed].detach().double())
+            self._refuse_if_near(points[failed].detach())
         return torch.where(failed, -math.inf, values)
 
     def flaw(self) -> str | None:
+        """Why the density cannot be normalised, if the search shows that."""
         return self.survey.flaw
 
     def divergence(self, modes: Modes) -> str | None:
         generator = random_stream(0, "divergence", modes.centres.device)
-        # A prior from torch.distributions marks its edge by raising.
-        target = partial(self._log_prob_or_nan, if_raised=-math.inf)
-        search = Search(target, self.size, self.differentiable, generator)
+
+        def target(points: Tensor) -> Tensor:
+            """A prior from torch.distributions marks its edge by raising."""
+            x, log_jacobian = self._support(points)
+            return self._value_or_nan(x, if_raised=-math.inf) + log_jacobian
+
+        search = Search(target, self.size, self._log_density.differentiable, generator)
         precision = torch.finfo(self._log_density.convention.dtype)
         limits = self._support.limits(self.size, precision).to(modes.centres)
         if not (escape := Divergence(search, limits, precision.eps).escape(modes)):
@@ -105,25 +147,6 @@ class Density(Model):
             f"{self._direction(escape)}. Give x.{escape.coordinate} a proper prior, or bounds that "
             "cut that part off"
         )
-
-    @property
-    def angles(self) -> dict[str, tuple[float, float]]:
-        return {
-            f"x.{index}": (low, high)
-            for index, (low, high) in self._intervals.items()
-            if index in self.periodic and index < MOST_RECORDED
-            if low is not None and high is not None
-        }
-
-    @property
-    def differentiable(self) -> bool:
-        return self._log_density.differentiable
-
-    def configurations(self, points: Tensor) -> Tensor:
-        return self._support(points)[0]
-
-    def points(self, configurations: Tensor) -> Tensor:
-        return self._support.inverse(super().points(configurations))
 
     def guesses(self) -> Tensor | None:
         if self.starts is None:
@@ -138,17 +161,17 @@ class Density(Model):
             raise InputError(
                 f"starting_points: has shape {tuple(rows.shape)}, not (n, {self.size})"
             )
-        if not (points := self.points(rows)).isfinite().all():
+        if not (points := self._support.points(rows)).isfinite().all():
             raise InputError("starting_points: must lie strictly within the bounds")
         return points
 
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         """Twins get walkers by their weights, since a chain that starts in one stays in it."""
         points = super().starting_points(target, count, generator)
-        if angles := sorted(set(self.periodic)):
+        if self.periodic:
             # The checks' last walkers take one mode each, so that a light twin is still probed.
-            modes = self.survey.walkers[0, : count // 2 if count >= self.coverage_walkers else 0]
-            points[:, angles] = unrolled(points[:, angles], generator)
+            modes = self.survey.walkers[0, : count // 2 if count >= COVERAGE_WALKERS else 0]
+            points = self._support.redrawn(points, generator)
             points[count - len(modes) :] = modes.to(points)
         return points
 
@@ -167,15 +190,15 @@ class Density(Model):
     def _flow_for_modes(self, points: Tensor) -> Flow:
         if not self.survey.in_pieces:
             return super()._flow_for_modes(points)
-        torus = Torus(self.size, sorted(set(self.periodic)), hidden=32)
+        torus = Torus(self.size, self._support.periodic, hidden=32)
         return torus.flow_for(points.cpu().double())
 
-    def _survey(self, target: Target, device: torch.device) -> Survey:
+    def _survey(self, target: Target) -> Survey:
         try:
-            return super()._survey(target, device)
+            return super()._survey(target)
         except NowhereFinite as error:
             # The search takes an exception for zero density. Called directly, it is shown.
-            self._log_density(self.configurations(error.tried[:1]))
+            self._log_density(self._support.configurations(error.tried[:1]))
             raise
 
     @cached_property
@@ -190,29 +213,13 @@ class Density(Model):
         flow.require_dim(self.size)
         return flow
 
-    @property
-    def state_names(self) -> tuple[str, ...]:
-        return tuple(self.states)
-
-    def in_states(self, points: Tensor) -> Tensor:
-        if not self.states:
-            return super().in_states(points)
-        x = self.configurations(points.detach())
+    def _in_states(self, points: Tensor) -> Tensor:
+        x = self._support.configurations(points.detach())
         return torch.stack([self._measures[f"states.{name}"](x) != 0 for name in self.states], 1)
 
     def in_state(self, index: int, points: Tensor) -> Tensor:
-        state = self._measures[f"states.{self.state_names[index]}"]
-        return state.where_possible(self.configurations(points)).abs() > 0
-
-    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        x, term = self._support(points)
-        own = {name: self._measures[f"observables.{name}"](x) for name in self.observables}
-        return own | super().observe(points, log_prob - term)
-
-    @property
-    def reported(self) -> dict[str, Derived]:
-        names = [*self.observables, *(f"population.{state}" for state in self.states)]
-        return {name: mean_of(name) for name in names} or super().reported
+        state = self._measures[f"states.{list(self.states)[index]}"]
+        return state.where_possible(self._support.configurations(points)).abs() > 0
 
     def input_files(self) -> list[Path]:
         parts = [self.function, self.generator, self.discriminator, self.starts, self.flow]
@@ -230,20 +237,18 @@ class Density(Model):
         if "_log_density" not in vars(self):  # describing a system runs none of the user's code
             return super().describe()
         how = "by autograd, and by finite differences wherever that gives NaN"
-        return super().describe() | {"gradient": how if self.differentiable else "none"}
+        gradient = how if self._log_density.differentiable else "none"
+        return super().describe() | {"gradient": gradient}
 
     @property
     def _intervals(self) -> dict[int, Interval]:
-        pairs = (
-            self.bounds
-            if isinstance(self.bounds, list)
-            else [self.bounds or (None, None)] * self.size
-        )
+        bounds = self.bounds or (None, None)
+        pairs = bounds if isinstance(bounds, list) else [bounds] * self.size
         return dict(enumerate(pairs))
 
     @cached_property
     def _support(self) -> Support:
-        return Support(self._intervals, self.periodic)
+        return Support((self.size,), self._intervals, sorted(set(self.periodic)))
 
     @cached_property
     def _probes(self) -> tuple[Tensor, Tensor]:
@@ -252,7 +257,7 @@ class Density(Model):
         generator = torch.Generator().manual_seed(0)
         noise = torch.randn(2, count, self.size, generator=generator, dtype=torch.float64)
         points = 0.3 * noise[0] if guesses is None else guesses[torch.arange(count) % len(guesses)]
-        return self.configurations(points), self.configurations(points + noise[1])
+        return self._support.configurations(points), self._support.configurations(points + noise[1])
 
     @cached_property
     def _log_density(self) -> BatchFunction:
@@ -268,14 +273,12 @@ class Density(Model):
         named = {f"{group}.{n}": f for group, own in groups.items() for n, f in own.items()}
         return {key: BatchFunction(code.resolve(f), key, *self._probes) for key, f in named.items()}
 
-    def _log_prob_or_nan(self, points: Tensor, if_raised: float = math.nan) -> Tensor:
+    def _value_or_nan(self, x: Tensor, if_raised: float = math.nan) -> Tensor:
         """NaN where the user's function fails."""
-        coordinates, term = self._support(points.double())
-        finite = coordinates.isfinite().all(1)
-        values = self._log_density.where_possible(
-            torch.where(finite[:, None], coordinates, self._probes[0][0].to(coordinates)), if_raised
-        )
-        values = torch.where(values.isposinf(), math.nan, values + term)
+        finite = x.isfinite().all(1)
+        safe = torch.where(finite[:, None], x, self._probes[0][0].to(x))
+        values = self._log_density.where_possible(safe, if_raised)
+        values = torch.where(values.isposinf(), math.nan, values)
         return torch.where(finite & ~(values < NO_DENSITY), values, -math.inf)
 
     def _direction(self, escape: Escape) -> str:
@@ -288,13 +291,13 @@ class Density(Model):
         ridge = f", along a ridge that also moves {others}" if others else ""
         return f"x.{escape.coordinate} goes to {end}{ridge}"
 
-    def _refuse_if_near(self, points: Tensor) -> None:
+    def _refuse_if_near(self, failed: Tensor) -> None:
         if not self._surveys or self.survey.flaw:
             return
         modes = self.survey.modes
-        distance = modes.latent(points.to(modes.centres)).norm(dim=2).amin(0)
+        distance = modes.latent(self._support.points(failed.cpu())).norm(dim=2).amin(0)
         if distance.min() < math.sqrt(self.size) + NEAR:
-            x = self.configurations(points[int(distance.argmin())][None])
+            x = failed[int(distance.argmin())][None]
             value = self._log_density(x).item()  # or it raises, and the message says where
             place = np.array2string(x[0].cpu().numpy(), precision=4, threshold=12, separator=", ")
             raise InputError(

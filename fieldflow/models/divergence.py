@@ -46,9 +46,8 @@ class Divergence:
         centre, matrix = modes.centres[index], modes.matrices[index]
         coordinates, signs, lines = self._tracks(centre, matrix)
         scales = 1 / matrix.inverse().norm(dim=1)
-        if found := self._follow(
-            centre.repeat(len(lines), 1), lines, coordinates, signs, scales, top
-        ):
+        starts = centre.repeat(len(lines), 1)
+        if found := self._follow(starts, lines, coordinates, signs, scales, top):
             return found
         # A mode that lies out on a plateau is no yardstick, so set out again from zero.
         again = ((matrix.norm(dim=0) > 3) | (centre.abs() > 8))[coordinates]
@@ -87,9 +86,7 @@ class Divergence:
             # Each may stay, change as it did last time, or do so in proportion to the stride.
             places = [straight, points[active] + moves[active], points[active]]
             powers = (0, 1, stride / strides[active, None])
-            widths = [
-                (scales[active] * growth[active] ** power).clamp(max=1e60) for power in powers
-            ]
+            widths = [(scales[active] * growth[active] ** n).clamp(max=1e60) for n in powers]
             moved, spread, height, mass = self._section(places, widths, pinned[active], noise)
             blurred = (spread < 300 * self.epsilon * moved.abs()) & ~pinned[active]
             # Where the arithmetic gives out, the verdict rests on the way so far.
@@ -103,10 +100,8 @@ class Divergence:
             ):
                 ways[index].append((far, weight))
             moves[active], strides[active] = moved[going] - points[active], stride[going, 0]
-            lines[active], growth[active] = (
-                moves[active] / stride[going],
-                spread[going] / scales[active],
-            )
+            lines[active] = moves[active] / stride[going]
+            growth[active] = spread[going] / scales[active]
             points[active], scales[active] = moved[going], spread[going]
             reached[active], heights[active] = goal, height[going]
             active = active[goal < room[active]]
@@ -138,9 +133,8 @@ class Divergence:
         lines = lines[:, coordinates] * signs[:, None]
         heights = self.search.target(centre + 100 * lines.flatten(0, 1)).nan_to_num(-math.inf)
         heights, better = heights.view(2, -1).max(0)
-        chosen = heights.argsort(descending=True, stable=True)[
-            : max(4, MOST_WORK // self._work // 2)
-        ]
+        affordable = max(4, MOST_WORK // self._work // 2)
+        chosen = heights.argsort(descending=True, stable=True)[:affordable]
         return coordinates[chosen], signs[chosen], lines[better, index][chosen]
 
     def _section(
@@ -179,9 +173,8 @@ class Divergence:
             slope, matrices, scales = search.curvature(points, scales)
             step = slope[:, None] @ matrices.mT @ matrices
             points = highest(points[:, None] + points.new_tensor([0.0, *STRIDES])[:, None] * step)
-            if not (
-                (across(points) > before + 1e-3).any() or ((scales / old).log().abs() > 0.1).any()
-            ):
+            rose = (across(points) > before + 1e-3).any()
+            if not (rose or ((scales / old).log().abs() > 0.1).any()):
                 break
         mass = log_weight(points, matrices)
         spread = 1 / torch.linalg.inv_ex(matrices).inverse.norm(dim=2)

@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from fieldflow.core.observables import Observables, means_of
 from fieldflow.core.options import File
-from fieldflow.core.system import Derived, mean_of
 from fieldflow.flows.normal import standard_log_prob
 from fieldflow.models.model import MOST_DIMENSIONS, Model
 from fieldflow.models.tables import read_table
@@ -55,7 +55,7 @@ class SparseLogistic(Model):
         beta, log_local = points[:, :-1].chunk(2, 1)
         return beta * (log_local + points[:, -1:]).exp()
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def log_density(self, points: Tensor) -> Tensor:
         beta, log_scales = points.tensor_split([self.size // 2], 1)
         gamma = (log_scales - log_scales.exp() - math.log(2 * math.pi)) / 2
         fit = logsigmoid(self.weights(points) @ self.signed_features.to(points).T)
@@ -65,18 +65,14 @@ class SparseLogistic(Model):
     def guesses(self) -> Tensor:
         return torch.zeros(1, self.size)
 
-    def observe(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        weights = {f"weight.{index}": row for index, row in enumerate(self.weights(points).T)}
-        return weights | {"log_tau": points[:, -1].clone(), "log_prob": log_prob}
+    def measured(self) -> Observables:
+        names = [f"weight.{index}" for index in range(self.size // 2)]
 
-    @property
-    def reported(self) -> dict[str, Derived]:
-        names = [*(f"weight.{index}" for index in range(self.size // 2)), "log_tau"]
-        return {name: mean_of(name) for name in names}
+        def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+            weights = dict(zip(names, self.weights(points).T, strict=True))
+            return weights | {"log_tau": points[:, -1].clone(), "log_prob": log_prob}
 
-    @property
-    def optional(self) -> dict[str, Derived]:
-        return {"log_prob": mean_of("log_prob")}
+        return Observables(measure, means_of(*names, "log_tau"), means_of("log_prob"))
 
     def input_files(self) -> list[Path]:
         return [self.data]

@@ -116,9 +116,8 @@ class Nested:
             pace[active] = (pace[active] * torch.where(swings, 0.6, 1.1)).clamp(max=1)
             last[active] = move
             centres[active] += ((pace[active] * shift)[:, None] @ matrices[active])[:, 0]
-            matrices[active] = (
-                axes * (stretches ** pace[active])[:, None] @ axes.mT @ matrices[active]
-            )
+            stretch = axes * (stretches ** pace[active])[:, None] @ axes.mT
+            matrices[active] = stretch @ matrices[active]
             rested[active] = inside & (change < AT_REST)
             if not len(active := active[inside & (change >= AT_REST)]):
                 break

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
@@ -10,12 +11,13 @@ from pydantic import Field
 from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Composite, Flow
+from fieldflow.core.observables import States, means_of
 from fieldflow.core.options import Positive, Real
-from fieldflow.core.system import Derived, mean_of
+from fieldflow.core.system import System
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
-from fieldflow.flows.funnel import FunnelMap
 from fieldflow.flows.normal import StandardNormal, standard_log_prob
+from fieldflow.models.funnel_map import FunnelMap
 from fieldflow.models.model import Dimension, Model
 
 Paired = Annotated[Dimension, Field(multiple_of=2)]
@@ -68,7 +70,7 @@ class Gaussian(Solved):
         covariance = turn * torch.logspace(low, high, self.size, dtype=torch.float64) @ turn.T
         return Whitening.of(torch.zeros(self.size), torch.linalg.cholesky(covariance).T)
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def log_density(self, points: Tensor) -> Tensor:
         latent = points @ self._exact_map.inverse_matrix.to(points)
         return standard_log_prob(latent) - float(self._exact_map.log_det)
 
@@ -96,7 +98,7 @@ class Funnel(Solved):
     size: AtLeastTwo = Field(alias="dim")
     beta: Positive | None = None
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def log_density(self, points: Tensor) -> Tensor:
         latent, log_det = EXACT_FUNNEL.inverse(points)
         return standard_log_prob(latent) + log_det
 
@@ -121,7 +123,7 @@ class Banana(Solved):
     kind: Literal["banana"] = "banana"
     size: Paired = Field(alias="dim")
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def log_density(self, points: Tensor) -> Tensor:
         x, y = points[:, ::2], points[:, 1::2]
         latent = torch.cat([x / 10, y - 0.02 * (x.square() - 100)], 1)
         return standard_log_prob(latent) - x.shape[1] * math.log(10)
@@ -149,7 +151,7 @@ class GaussianMixture(Solved):
         a = self.separation or 0.591 * math.sqrt(2 * math.log(self.size))
         return a * signs.repeat_interleave(self.size // 2, 1)
 
-    def log_prob(self, points: Tensor) -> Tensor:
+    def log_density(self, points: Tensor) -> Tensor:
         gaps = points - self.guesses().to(points)[:, None]
         return standard_log_prob(gaps.flatten(0, 1)).view(4, -1).logsumexp(0) - math.log(4)
 
@@ -157,17 +159,15 @@ class GaussianMixture(Solved):
         """The modes take turns."""
         return noise + self.guesses().to(noise)[torch.arange(len(noise)) % 4]
 
-    @property
-    def state_names(self) -> tuple[str, ...]:
-        return ("plus_plus", "plus_minus", "minus_plus", "minus_minus")
-
-    def in_states(self, points: Tensor) -> Tensor:
-        first, second = (points.unflatten(1, (2, -1)).sum(2) < 0).long().T
-        return (2 * first + second)[:, None] == torch.arange(4, device=points.device)
-
-    @property
-    def reported(self) -> dict[str, Derived]:
-        return {name: mean_of(name) for name in ("x.0", "log_prob")}
+    def build(self) -> System:
+        observables = replace(self.measured(), reported=means_of("x.0", "log_prob"))
+        states = States(("plus_plus", "plus_minus", "minus_plus", "minus_minus"), _quadrants)
+        return replace(super().build(), observables=observables, states=states)
 
     def summary(self) -> str:
         return "a mixture of four Gaussians"
+
+
+def _quadrants(points: Tensor) -> Tensor:
+    first, second = (points.unflatten(1, (2, -1)).sum(2) < 0).long().T
+    return (2 * first + second)[:, None] == torch.arange(4, device=points.device)

@@ -91,7 +91,7 @@ class Search:
     def modes(self, guesses: Tensor | None, scatter: bool) -> Modes:
         """Climb from the guesses and, to `scatter`, from all around and then around the finds."""
         count = self.climbers
-        starts = [] if guesses is None else [guesses]
+        starts = [] if guesses is None else [guesses.double()]
         if scatter:
             starts.append(self._first_starts(count))
         if not len(found := self.climb(torch.cat(starts))):
@@ -194,9 +194,7 @@ class Search:
             moved, top = self._best_stride(x, step[:, 0])
             # On a straight slope or a steep wall, the curvature says nothing of how far to go.
             promise, gain = torch.linalg.vecdot(slope, step[:, 0]), top - height[active]
-            misled = (promise > 1) & (
-                gain < STRIDES[0] * promise
-            )  # less than the shortest should give
+            misled = (promise > 1) & (gain < STRIDES[0] * promise)
             if misled.any():
                 moved[misled], top[misled] = self._along_axes(moved[misled], slope[misled])
             rising = top > height[active] + 1e-3
@@ -223,9 +221,8 @@ class Search:
             if not len(going):
                 break
             trial = length * units[going]
-            height = self.target(
-                points[going // self.dim] + trial[:, None] * axes[going % self.dim]
-            )
+            moved = points[going // self.dim] + trial[:, None] * axes[going % self.dim]
+            height = self.target(moved)
             steps[going] = trial.where(height > best[going], steps[going])
             best[going] = height.maximum(best[going])
             going = going[height > best[going] - 1e-3 - 1e-6 * best[going].abs()]
@@ -264,9 +261,8 @@ class Search:
         noise = self.noise(BOUND_DRAWS, self.dim)
         heights = self.target((centres[:, None] + noise @ matrices).flatten(0, 1))
         excess = heights.view(len(centres), -1) + noise.square().sum(1) / 2
-        return (excess.median(1).values + log_volume(matrices)).nan_to_num(
-            -math.inf, -math.inf, -math.inf
-        )
+        bound = excess.median(1).values + log_volume(matrices)
+        return bound.nan_to_num(-math.inf, -math.inf, -math.inf)
 
     def noise(self, *shape: int) -> Tensor:
         device = self.generator.device

@@ -1,40 +1,56 @@
 """Bounded and periodic coordinates, as functions of unbounded ones."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fieldflow.flows.generic import log_window
+from fieldflow.core.ensemble import Space
+from fieldflow.flows.generic import log_window, unrolled
 
 Interval = tuple[float | None, float | None]
 
 
-class Support:
+@dataclass(frozen=True)
+class Support(Space):
     """One bound makes an exponential, and two a logistic function.
 
     A periodic coordinate is unrolled, with a smooth window whose copies a period apart add up to
     one. The integral is then that over one period, and any flow will do.
     """
 
-    def __init__(self, bounds: Mapping[int, Interval], periodic: Collection[int]) -> None:
+    bounds: Mapping[int, Interval]
+    periodic: list[int]
+
+    @cached_property
+    def groups(self) -> dict[str, Tensor]:
+        """By the kind of their bounds, the coordinates' indices, starts and spans."""
         groups: dict[str, list[tuple[float, ...]]] = {}
-        for index, (low, high) in bounds.items():
+        for index, (low, high) in self.bounds.items():
             if low is not None and high is not None:
-                kind, row = "circle" if index in periodic else "between", (low, high - low)
+                kind, row = "circle" if index in self.periodic else "between", (low, high - low)
             elif low is not None or high is not None:
                 kind, row = "beyond", (high or 0, -1) if low is None else (low, 1)
             else:
                 continue
             groups.setdefault(kind, []).append((index, *row))
-        self.groups = {
-            kind: torch.tensor(rows, dtype=torch.float64).T for kind, rows in groups.items()
-        }
+        return {kind: torch.tensor(rows, dtype=torch.float64).T for kind, rows in groups.items()}
+
+    def redrawn(self, points: Tensor, generator: torch.Generator) -> Tensor:
+        """The same configurations, each angle in a new turn. Local steps seldom get there."""
+        points = points.clone()
+        points[:, self.periodic] = unrolled(points[:, self.periodic], generator)
+        return points
+
+    def configurations(self, points: Tensor) -> Tensor:
+        return self(points)[0].to(points.dtype)
 
     def __call__(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The user's coordinates, and the term that joins their log density."""
+        points = points.double()
         total = points.new_zeros(len(points), dtype=torch.float64)
         for kind, table in self.groups.items():
             index, (start, span) = table[0].long().to(points.device), table[1:].to(points)
@@ -65,12 +81,13 @@ class Support:
             limits[:, index.long()] = math.nan if kind == "circle" else ends
         return limits
 
-    def inverse(self, coordinates: Tensor) -> Tensor:
+    def points(self, configurations: Tensor) -> Tensor:
         """Not finite for a point on or beyond a bound."""
         for kind, table in self.groups.items():
-            index, (start, span) = table[0].long().to(coordinates.device), table[1:].to(coordinates)
-            share = (coordinates[:, index] - start) / span
+            index, start, span = table.to(configurations)
+            index = index.long()
+            share = (configurations[:, index] - start) / span
             turned = 2 * math.pi * (share % 1 - 0.5)
             u = {"beyond": share.log(), "between": share.logit(), "circle": turned}[kind]
-            coordinates = coordinates.index_copy(1, index, u)
-        return coordinates
+            configurations = configurations.index_copy(1, index, u)
+        return configurations

@@ -1,1 +1,16 @@
 """Single molecules in vacuum or implicit solvent, with energies defined by OpenMM."""
+
+from fieldflow.registry import Domain
+
+DOMAIN = Domain(
+    kinds={"molecule": ".definition:Molecule"},
+    layers={
+        "ring_forms": ".ring_forms:RingForms",
+        "torsions": "fieldflow.flows.angles:AngleSplines",
+        "vibrations": "fieldflow.flows.given_angles:GivenAngles",
+    },
+    sections={"trajectory": ".products:Trajectory"},
+    files=".products:write_surfaces",
+    pictures=".pictures:pictures",
+    libraries=("openmm", "mdtraj"),
+)

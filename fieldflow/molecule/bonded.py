@@ -18,16 +18,9 @@ class Harmonic(nn.Module):
 
     def __init__(self, force: openmm.HarmonicBondForce | openmm.HarmonicAngleForce) -> None:
         super().__init__()
-        if isinstance(force, openmm.HarmonicBondForce):
-            self.measure, table = (
-                distance,
-                parameter_table(force.getNumBonds(), force.getBondParameters, 4),
-            )
-        else:
-            self.measure, table = (
-                angle,
-                parameter_table(force.getNumAngles(), force.getAngleParameters, 5),
-            )
+        is_bond = isinstance(force, openmm.HarmonicBondForce)
+        table = parameter_table(force, "Bond", 4) if is_bond else parameter_table(force, "Angle", 5)
+        self.measure = distance if is_bond else angle
         self.atoms = constant(table[:-2].long())
         self.rest, self.half_k = constant(table[-2, :, None]), constant(table[-1, :, None] / 2)
 
@@ -40,7 +33,7 @@ class PeriodicTorsions(nn.Module):
 
     def __init__(self, force: openmm.PeriodicTorsionForce) -> None:
         super().__init__()
-        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 7)
+        table = parameter_table(force, "Torsion", 7)
         table = table[:, table[6] != 0]
         atoms, which = np.unique(table[:4].long().numpy(), axis=1, return_inverse=True)
         self.atoms, self.which = constant(torch.tensor(atoms)), constant(torch.tensor(which))
@@ -56,7 +49,7 @@ class RyckaertBellemans(nn.Module):
 
     def __init__(self, force: openmm.RBTorsionForce) -> None:
         super().__init__()
-        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 10)
+        table = parameter_table(force, "Torsion", 10)
         self.atoms, self.coefficients = constant(table[:4].long()), constant(table[4:, :, None])
 
     def forward(self, positions: Tensor) -> Tensor:
@@ -72,7 +65,7 @@ class CorrectionMaps(nn.Module):
 
     def __init__(self, force: openmm.CMAPTorsionForce) -> None:
         super().__init__()
-        table = parameter_table(force.getNumTorsions(), force.getTorsionParameters, 9).long()
+        table = parameter_table(force, "Torsion", 9).long()
         grids = []
         for index in table[0].tolist():
             size, energies = force.getMapParameters(index)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.molecule.pairs import with_gradient
-from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.parameters import context_of, plain
 
 
 class OpenMMTerm(nn.Module):
@@ -18,13 +18,7 @@ class OpenMMTerm(nn.Module):
 
     def __init__(self, forces: Sequence[openmm.Force], atoms: int) -> None:
         super().__init__()
-        system = openmm.System()
-        for _ in range(atoms):
-            system.addParticle(1.0)
-        for force in forces:
-            system.addForce(copy.deepcopy(force))
-        platform = openmm.Platform.getPlatformByName("Reference")
-        self.context = openmm.Context(system, openmm.VerletIntegrator(0.001), platform)
+        self.context = context_of(map(copy.deepcopy, forces), atoms)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A context cannot be pickled or copied, so each copy makes its own."""

@@ -1,5 +1,6 @@
 """The coordinates that a molecule is sampled in: soft torsions first, then stiff coordinates."""
 
+import copy
 import math
 from collections.abc import Collection
 
@@ -83,16 +84,22 @@ class Coordinates(nn.Module):
         offsets = wrap(rest - self.reference[self.soft :])
         return torch.cat([soft, self.reference[self.soft :] + offsets], 1)
 
-    def align_with(self, centre: Tensor) -> None:
-        """Move each stiff torsion's range by a whole turn, if it then lies about this centre.
+    def turns_towards(self, centre: Tensor) -> Tensor:
+        """The whole turns by which each stiff torsion's range must move to lie about this centre.
 
-        At a planar atom the reference is pi or -pi, by the rounding of the minimiser's steps.
+        At a planar atom the reference is pi or -pi, by the rounding of the minimiser's steps. So a
+        flow from another machine may have been trained a whole turn away.
         """
         gap = centre.to(self.reference) - self.reference
         turn = (gap - wrap(gap)) * (wrap(gap).abs() < 1)
         turn[: self.soft] = turn[self.first_angle :] = 0
-        for values in (self.reference, self.low, self.high):
-            values += 2 * math.pi * (turn / (2 * math.pi)).round()
+        return (turn / (2 * math.pi)).round()
+
+    def shifted(self, turns: Tensor) -> "Coordinates":
+        moved = copy.deepcopy(self)
+        for values in (moved.reference, moved.low, moved.high):
+            values += 2 * math.pi * turns
+        return moved
 
     def log_jacobian(self, points: Tensor) -> Tensor:
         angles = points[:, self.first_angle : self.first_length]

@@ -48,10 +48,8 @@ def _stereocentres(model: Model, mechanics: Mechanics) -> str:
 
 
 def _isomers(model: Model, mechanics: Mechanics) -> str:
-    given, rigid = (
-        torch.tensor(model.positions)[..., None],
-        set(map(frozenset, mechanics.stereo.bonds)),
-    )
+    given = torch.tensor(model.positions)[..., None]
+    rigid = set(map(frozenset, mechanics.stereo.bonds))
     kept = [
         f"{name} {'cis' if dihedral(given, atom_indices([atoms], 4)).cos() > 0 else 'trans'}"
         for name, atoms in mechanics.torsions.items()

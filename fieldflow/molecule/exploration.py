@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.flow import Bijection
-from fieldflow.core.target import Target, pullback, tempered
+from fieldflow.core.target import Target, flattened, pullback
 from fieldflow.kernels.hmc import HMC
-from fieldflow.kernels.kernel import State, metropolis, normal_like, uniform_like
-from fieldflow.kernels.tuning import warm_up
+from fieldflow.kernels.local import State, metropolis, normal_like, uniform_like
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.seeds import Seeds, turns
 
@@ -70,8 +69,8 @@ def explore(
         heated = (wanted & ~in_states(points).any(0)).any(1) | (not seeds.complete)
         heated &= index // len(seeds.offsets) % 2 == 1
     if heated.any():
-        hot = tempered(target, HOTTEST)
+        hot = flattened(target, HOTTEST)
         kernel = HMC(pullback(lambda x: hot(x) + pull(x), preconditioner), leapfrog_steps=16)
-        state = warm_up(kernel, kernel.start(latent), RING_STEPS, generator)[1]
+        state = kernel.warmed_up(kernel.start(latent), RING_STEPS, generator)[1]
         latent = torch.where(heated[:, None], state.position, latent)
     return preconditioner(latent)[0]

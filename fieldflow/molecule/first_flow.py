@@ -10,11 +10,11 @@ from torch import Tensor
 
 from fieldflow.core.flow import Bijection, Composite, Flow
 from fieldflow.flows.affine import Whitening
+from fieldflow.flows.angles import AngleSplines
+from fieldflow.flows.given_angles import GivenAngles
 from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.flows.ring_forms import RingForms
-from fieldflow.flows.torsions import Torsions
-from fieldflow.flows.vibrations import Vibrations
 from fieldflow.molecule.mechanics import Mechanics, stiff_scales
+from fieldflow.molecule.ring_forms import RingForms
 from fieldflow.molecule.seeds import Folds
 
 MOST_WIDE_MODES = 28
@@ -56,8 +56,9 @@ def first_flow(mechanics: Mechanics, all_folds: list[Folds], points: Tensor) -> 
 def _learning_layers(dim: int, chained: int, rotors: int) -> list[Any]:
     """Those of the stiff coordinates, and of the soft ones if there are any."""
     width = min(256, 32 * math.ceil(dim / 24))
-    vibrations = Vibrations(dim, chained + rotors, width, couplings=4)
-    return [vibrations, Torsions(chained, rotors, width // 2)] if chained + rotors else [vibrations]
+    vibrations = GivenAngles(dim, chained + rotors, width, couplings=4)
+    torsions = [AngleSplines(chained, rotors, width // 2)] if chained + rotors else []
+    return [vibrations, *torsions]
 
 
 def _drop_ring_forms_if_absent(
@@ -86,17 +87,15 @@ def _ring_forms(
     wide = min(MOST_WIDE_MODES, len(block) // 3)
     layer = RingForms(minima.shape[1], angles, block, len(minima), wide)
     turns, axes = whitening.matrix[angles], whitening.matrix[block]
-    for form, (minimum, centre) in enumerate(
-        zip(minima, whitening.inverse(minima)[0], strict=True)
-    ):
+    centres, _ = whitening.inverse(minima)
+    for form, (minimum, centre) in enumerate(zip(minima, centres, strict=True)):
 
         def gradient(steps: Tensor, minimum: Tensor = minimum) -> Tensor:
             return mechanics.gradients(minimum + STEP * steps) @ axes.T / mechanics.kt
 
         steps = torch.cat([turns, axes])
-        mixed, hessian = ((gradient(steps) - gradient(-steps)) / (2 * STEP)).split(
-            [len(angles), len(block)]
-        )
+        second = (gradient(steps) - gradient(-steps)) / (2 * STEP)
+        mixed, hessian = second.split([len(angles), len(block)])
         curvature, vectors = torch.linalg.eigh(hessian)
         scales = vectors * curvature.clamp(min=SMALLEST_CURVATURE).rsqrt() @ vectors.T
         rotation = torch.linalg.svd(scales @ axes, full_matrices=False).U

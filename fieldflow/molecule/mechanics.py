@@ -1,12 +1,14 @@
 """A model's energy, coordinates and named variables, as one module of tensors."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping
+from typing import Self
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from torch import Tensor, nn
+from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.indexing import take
@@ -14,7 +16,7 @@ from fieldflow.core.target import value_and_gradient
 from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.energy import Energy
-from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.parameters import OnDevices, constant, with_autograd
 from fieldflow.molecule.scope import Model, bond_graph, label
 from fieldflow.molecule.stereo import (
     Stereochemistry,
@@ -31,7 +33,7 @@ WIDEST_SOFT_STEP = 0.25  # radians
 SMALLEST_CURVATURE = 10.0  # in kT, for a stiff coordinate
 
 
-class Mechanics(nn.Module):
+class Mechanics(OnDevices):
     """Everything about a molecule that does not depend on how it is sampled. Built in float64."""
 
     def __init__(
@@ -46,6 +48,7 @@ class Mechanics(nn.Module):
         self.kt, self.evaluations = kt, 0
         self.graph = graph = bond_graph(model)
         self.order = constant(torch.tensor(model.listing.order))
+        self.is_regrouped = model.regrouped_from is not None
         tree, given = Tree(graph), torch.tensor(model.positions)[..., None]
         self.torsions = named_torsions(model, graph)
         for name in selections.keys() & {"energy", *self.torsions}:
@@ -68,19 +71,33 @@ class Mechanics(nn.Module):
         self.hessian = self._hessian()
         self.scales = self._scales()
 
-    def forward(self, points: Tensor) -> Tensor:
-        """-U / kT plus the log Jacobian. A clash or another stereoisomer gives -inf, never NaN."""
-        positions = self.coordinates(points)
-        log_prob = self.coordinates.log_jacobian(points) - self.energy(positions) / self.kt
-        return torch.where(self.stereo(positions) & log_prob.isfinite(), log_prob, -math.inf)
+    def reduced_energy(self, positions: Tensor) -> Tensor:
+        """U / kT. A clash or another stereoisomer gives infinity, never NaN."""
+        energy = self.energy(positions) / self.kt
+        return torch.where(self.stereo(positions) & energy.isfinite(), energy, math.inf)
+
+    def is_possible(self, points: Tensor) -> Tensor:
+        energy = self.reduced_energy(self.coordinates(points))
+        return (self.coordinates.log_jacobian(points) - energy).isfinite()
+
+    @with_autograd
+    def about(self, centre: Tensor) -> Self:
+        """These mechanics, or a copy whose stiff torsions' ranges lie about that point."""
+        if not (turns := self.coordinates.turns_towards(centre)).any():
+            return self
+        moved = copy.deepcopy(self)
+        moved.coordinates = self.coordinates.shifted(turns)
+        return moved
 
     def from_listed(self, configurations: Tensor) -> Tensor:
         """(batch, atoms, 3) as users count atoms -> (atoms, 3, batch) in the model's order."""
         positions = configurations.permute(1, 2, 0)
+        if not self.is_regrouped:
+            return positions.contiguous()
         return positions.new_empty(positions.shape).index_copy(0, self.order, positions)
 
     def to_listed(self, positions: Tensor) -> Tensor:
-        return take(positions, self.order).permute(2, 0, 1)
+        return (take(positions, self.order) if self.is_regrouped else positions).permute(2, 0, 1)
 
     def gradients(self, points: Tensor) -> Tensor:
         """Of the energy, with respect to the coordinates."""
@@ -98,9 +115,8 @@ class Mechanics(nn.Module):
         """The nearest minimum of the energy."""
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            energy, gradient = value_and_gradient(
-                self._counted_energy, torch.tensor(flat).view_as(given) / 100
-            )
+            positions = torch.tensor(flat).view_as(given) / 100
+            energy, gradient = value_and_gradient(self._counted_energy, positions)
             return energy.item(), gradient.flatten().numpy() / 100
 
         if not math.isfinite(self.given_energy):
@@ -109,9 +125,8 @@ class Mechanics(nn.Module):
             )
         # In hundredths of a nm, the first trial step cannot tear the molecule. The noise takes
         # atoms off straight lines and saddle points.
-        start = 100 * given.flatten().numpy() + np.random.default_rng(0).normal(
-            0, 0.05, given.numel()
-        )
+        start = 100 * given.flatten().numpy()
+        start += np.random.default_rng(0).normal(0, 0.05, len(start))
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxfun": 150})
         return torch.tensor(found.x).view_as(given) / 100
 

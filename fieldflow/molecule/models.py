@@ -18,7 +18,7 @@ from fieldflow.molecule.misread.charmm import CharmmParameters, charmm_problems
 from fieldflow.molecule.misread.force_fields import force_field_problems
 from fieldflow.molecule.misread.gromacs import gromacs_problems
 from fieldflow.molecule.misread.gromacs_reader import GromacsReader
-from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.parameters import plain, reference_platform
 from fieldflow.molecule.scope import (
     WATERS,
     Model,
@@ -30,6 +30,7 @@ from fieldflow.molecule.scope import (
     topology_graph,
     topology_problems,
 )
+from fieldflow.molecule.solvent_names import solvent_forces
 from fieldflow.molecule.structures import VARIANTS, Structure, read_structure, reading, regrouped
 
 SOLVENTS = {
@@ -155,15 +156,12 @@ def _add_hydrogens(
     topology: app.Topology, positions: np.ndarray, variants: list[str | None] | None
 ) -> tuple[app.Topology, np.ndarray]:
     """OpenMM places them with Python's global generator, so seed that and put it back."""
-    modeller = app.Modeller(
-        topology, [openmm.Vec3(*row) for row in positions] * openmm.unit.nanometer
-    )
+    vectors = [openmm.Vec3(*row) for row in positions]
+    modeller = app.Modeller(topology, vectors * openmm.unit.nanometer)
     state = random.getstate()
     random.seed(0)
     try:
-        modeller.addHydrogens(
-            variants=variants, platform=openmm.Platform.getPlatformByName("Reference")
-        )
+        modeller.addHydrogens(variants=variants, platform=reference_platform())
     except ValueError as error:
         raise InputError(f"structure: hydrogens cannot be added: {error}") from None
     finally:
@@ -173,11 +171,8 @@ def _add_hydrogens(
 
 def _add_solvent(system: openmm.System, topology: app.Topology, kind: type) -> None:
     """Add what OpenMM's implicit/*.xml would, where the reader has no option for it."""
-    forces = system.getForces()
-    charges = [force for force in forces if isinstance(force, openmm.NonbondedForce)]
-    if not charges or any(
-        isinstance(f, openmm.CustomGBForce | openmm.GBSAOBCForce) for f in forces
-    ):
+    charges = [force for force in system.getForces() if isinstance(force, openmm.NonbondedForce)]
+    if not charges or solvent_forces(system):
         raise InputError("implicit_solvent: the System has a solvent already, or has no charges")
     solvent = kind(SA="ACE")
     for index, radii in enumerate(solvent.getStandardParameters(topology)):

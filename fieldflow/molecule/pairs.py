@@ -76,13 +76,11 @@ class Nonbonded(PairTerm):
 
     def __init__(self, force: openmm.NonbondedForce) -> None:
         super().__init__()
-        charge, sigma, epsilon = parameter_table(
-            force.getNumParticles(), force.getParticleParameters, 3
-        )
+        charge, sigma, epsilon = parameter_table(force, "Particle", 3)
         table = torch.stack(
             [charge.outer(charge), (sigma[:, None] + sigma) / 2, epsilon.outer(epsilon).sqrt()]
         )
-        exceptions = parameter_table(force.getNumExceptions(), force.getExceptionParameters, 5)
+        exceptions = parameter_table(force, "Exception", 5)
         i, j = exceptions[:2].long()
         table[:, i, j] = table[:, j, i] = exceptions[2:]
         product, sigma, epsilon = table[..., None] * off_diagonal(len(charge))

@@ -19,7 +19,7 @@ from fieldflow.molecule.coordinates import wrap
 from fieldflow.molecule.energy import WITHOUT_ENERGY
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
-from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.parameters import context_of, plain
 from fieldflow.molecule.stereo import is_pyramid, open_bonds, torsion_about
 
 FLAT = math.radians(10)  # no torsion of a flat ring is larger
@@ -146,10 +146,7 @@ class FormSearch:
         self.driven = self.dihedrals + [four for site in sites for four in site.substituents]
         for four in self.driven:
             self.drive.addTorsion(*four, [0.0, 0.0])
-        self.system = _without_solvent(system)
-        self.system.addForce(self.drive)
-        platform = openmm.Platform.getPlatformByName("Reference")
-        self.context = openmm.Context(self.system, openmm.VerletIntegrator(0.001), platform)
+        self.context = context_of([*_without_solvent(system), self.drive], len(positions))
         pairs = len(positions) ** 2 // 2
         self.trials = 0
         self.held: Goal = {}
@@ -203,20 +200,16 @@ class FormSearch:
             openmm.LocalEnergyMinimizer.minimize(self.context, RELAXED, steps)
             state = self.context.getState(positions=True)
             positions = torch.tensor(plain(state.getPositions(asNumpy=True)))[..., None]
-        return (
-            Form(positions, self._energy(positions)) if self.mechanics.stereo(positions) else None
-        )
+        is_same_isomer = self.mechanics.stereo(positions)
+        return Form(positions, self._energy(positions)) if is_same_isomer else None
 
     def _energy(self, positions: Tensor) -> float:
         self.context.setPositions(positions[..., 0].numpy())
         return plain(self.context.getState(energy=True).getPotentialEnergy()) / self.mechanics.kt
 
 
-def _without_solvent(system: openmm.System) -> openmm.System:
+def _without_solvent(system: openmm.System) -> Iterator[openmm.Force]:
     """An implicit solvent is slow and mostly screens the charges, so both are left out."""
-    bare = openmm.System()
-    for _ in range(system.getNumParticles()):
-        bare.addParticle(1.0)
     is_screened = any(isinstance(force, SOLVENTS) for force in system.getForces())
     for force in system.getForces():
         if isinstance(force, SOLVENTS + WITHOUT_ENERGY):
@@ -228,8 +221,7 @@ def _without_solvent(system: openmm.System) -> openmm.System:
             for pair in range(force.getNumExceptions()):
                 first, second, _, *rest = force.getExceptionParameters(pair)
                 force.setExceptionParameters(pair, first, second, 0.0, *rest)
-        bare.addForce(force)
-    return bare
+        yield force
 
 
 def _smallest_rings(graph: nx.Graph) -> list[list[int]]:

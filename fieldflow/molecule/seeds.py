@@ -8,12 +8,12 @@ from typing import NamedTuple
 import networkx as nx
 import openmm
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fieldflow.core.indexing import take
 from fieldflow.molecule.coordinates import Coordinates, wrap
 from fieldflow.molecule.mechanics import Mechanics
-from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.parameters import OnDevices, constant
 from fieldflow.molecule.rings import HIGHEST, FormSearch, Site, are_alike, flexible_sites, measure
 
 MOST_COMBINATIONS, MOST_FOLDS = 256, 16
@@ -32,7 +32,7 @@ class Folds(NamedTuple):
     """Those of them that tell the forms apart."""
 
 
-class NearestForm(nn.Module):
+class NearestForm(OnDevices):
     """Points -> whether each form of a site is the nearest one, (batch, forms)."""
 
     def __init__(self, folds: Folds, reference: Tensor) -> None:
@@ -76,7 +76,7 @@ def ring_seeds(system: openmm.System, mechanics: Mechanics) -> Seeds | None:
         if len(found) > 1 and site.folds:
             own, columns = own[:MOST_FOLDS], _near(mechanics, site, share)
             folds.append(Folds(own, columns, _telling_torsions(coordinates, own, columns)))
-    possible = mechanics(coordinates.reference + offsets).isfinite()
+    possible = mechanics.is_possible(coordinates.reference + offsets)
     return Seeds(offsets[possible], all(complete), folds, search.dihedrals)
 
 

@@ -31,16 +31,13 @@ class GeneralizedBorn(PairTerm):
             self._read_custom(force)
 
     def _read_built_in(self, force: openmm.GBSAOBCForce) -> None:
-        charge, radius, scale = parameter_table(
-            force.getNumParticles(), force.getParticleParameters, 3
-        )
+        charge, radius, scale = parameter_table(force, "Particle", 3)
         self.solute, self.solvent = force.getSoluteDielectric(), force.getSolventDielectric()
         self.offset, self.kappa = 0.009, 0.0
         self.surface = 4 * torch.pi * plain(force.getSurfaceAreaEnergy())
         reduced = radius - self.offset
-        self._set_atoms(
-            COULOMB**0.5 * charge, reduced, scale * reduced, torch.tensor(OBC2, dtype=torch.float64)
-        )
+        shape = torch.tensor(OBC2, dtype=torch.float64)
+        self._set_atoms(COULOMB**0.5 * charge, reduced, scale * reduced, shape)
 
     def _read_custom(self, force: openmm.CustomGBForce) -> None:
         """Its constants exist only in its expressions. The caller checks the result numerically."""
@@ -52,7 +49,7 @@ class GeneralizedBorn(PairTerm):
         self.offset, self.kappa = named["offset"], named["kappa"]
         self.surface = sum(map(float, re.findall(rf"({NUMBER})\*\(radius\+0.14\)", text)))
         columns = force.getNumPerParticleParameters()
-        table = parameter_table(force.getNumParticles(), force.getParticleParameters, columns)
+        table = parameter_table(force, "Particle", columns)
         shape = None
         if "tanh(alpha" in born:
             shape = table[3:6].T
@@ -115,9 +112,8 @@ class GeneralizedBorn(PairTerm):
             contrast = 1 / self.solute - 1 / self.solvent
             return contrast * inverse, contrast
         salt = torch.exp(-self.kappa / inverse) / self.solvent
-        return (1 / self.solute - salt) * inverse, 1 / self.solute - salt * (
-            1 + self.kappa / inverse
-        )
+        slope = 1 / self.solute - salt * (1 + self.kappa / inverse)
+        return (1 / self.solute - salt) * inverse, slope
 
     def _descreening(
         self, r: Tensor, inverse: Tensor, with_slope: bool

@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import mdtraj
 import numpy as np
 from openmm import app
 
@@ -69,6 +70,12 @@ def read_structure(path: Path) -> Structure:
         if suffix in AMBER_FORMATS:
             return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
         return _read_with_topology(path, text, is_pdb=suffix in (".pdb", ".ent"))
+
+
+def read_trajectory(path: Path, topology: app.Topology) -> np.ndarray:
+    """Positions (frames, atoms, 3) in nm, from a file with the topology's atoms in their order."""
+    with reading(path, "fit.samples"):
+        return mdtraj.load(str(path), top=mdtraj.Topology.from_openmm(topology)).xyz
 
 
 def _read_gro(text: str) -> app.GromacsGroFile:

@@ -2,7 +2,6 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import mdtraj
 import numpy as np
@@ -10,8 +9,7 @@ from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
-from fieldflow.molecule.structures import reading
-from fieldflow.molecule.system import Molecule
+from fieldflow.molecule.definition import Molecule
 
 FORMATS = (".dcd", ".xtc", ".pdb")
 
@@ -24,17 +22,14 @@ def write_trajectory(
     Resampled frames all count alike. Otherwise frames are spread evenly over the draws, and their
     weights go to NAME.weights.txt. NAME.topology.pdb holds the atoms for a viewer.
     """
-    path, molecule = Path(path), samples.system
+    path, molecule = Path(path), samples.system.definition
     if not isinstance(molecule, Molecule):
         raise InputError("only molecules have a trajectory")
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path}: should end in one of {', '.join(FORMATS)}")
     if samples.fault:
         raise InputError(f"these samples failed their checks: {samples.fault}")
-    topology_file, weights_file = (
-        path.with_suffix(".topology.pdb"),
-        path.with_suffix(".weights.txt"),
-    )
+    topology_file, weights_file = map(path.with_suffix, (".topology.pdb", ".weights.txt"))
     for file in (path, topology_file, weights_file):
         if file.exists():
             raise InputError(f"{file}: already exists. Choose another name")
@@ -65,10 +60,3 @@ def _write_pdb(path: Path, topology: app.Topology, frames: np.ndarray) -> None:
                 topology, 10 * positions, file, number, keepIds=True, extraParticleIdentifier="VS"
             )
         app.PDBFile.writeFooter(topology, file)
-
-
-def read_trajectory(path: Path, molecule: Any) -> np.ndarray:
-    """Positions (frames, atoms, 3) in nm, from a file with the molecule's atoms in their order."""
-    with reading(path, "fit.samples"):
-        topology = mdtraj.Topology.from_openmm(molecule.model.listing.topology)
-        return mdtraj.load(str(path), top=topology).xyz

@@ -55,13 +55,8 @@ class Tree(nn.Module):
     def measure(self, positions: Tensor) -> Tensor:
         """Positions (atoms, 3, batch) -> length, angle and torsion, (3, atoms, batch)."""
         atoms = self.lineages
-        values = torch.stack(
-            [
-                distance(positions, atoms[2:]),
-                angle(positions, atoms[1:]),
-                dihedral(positions, atoms),
-            ]
-        )
+        lengths, angles = distance(positions, atoms[2:]), angle(positions, atoms[1:])
+        values = torch.stack([lengths, angles, dihedral(positions, atoms)])
         values[ANGLE, [self.root, self.anchor]] = torch.pi
         values[TORSION, [self.root, self.anchor, self.offspring[self.anchor][0]]] = 0.0
         return values

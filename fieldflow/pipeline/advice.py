@@ -1,14 +1,14 @@
 """Which sampler to use next time, from what this run measured."""
 
 import math
+from collections.abc import Mapping
 from statistics import median
-from typing import TYPE_CHECKING
 
+from fieldflow import registry
 from fieldflow.core.estimate import Cause
+from fieldflow.core.flow import TrainingRecord
+from fieldflow.pipeline.methods import MethodResult
 from fieldflow.pipeline.verdicts import POOLED, was_caught_out
-
-if TYPE_CHECKING:
-    from fieldflow.pipeline.results import Results
 
 WEAK_ESS = 0.3
 GOOD_PER_COORDINATE = 0.01  # in -ln ESS: a flow like this has an ESS of 0.9 in ten dimensions
@@ -21,15 +21,14 @@ VERDICTS = {
     Cause.MISSED_PART: "on a part of the distribution that it missed",
 }
 MODE_FAULTS = {Cause.STUCK, Cause.LOST_MODE, Cause.FEW_VISITS}
-LOCAL = ("neutra_mcmc", "local_mcmc")
 
 
-def advise(results: "Results", dim: int) -> list[str]:
+def advise(methods: Mapping[str, MethodResult], flow: TrainingRecord | None, dim: int) -> list[str]:
     """The best of the samplers that withheld least, then a sentence on each of the others.
 
     One that was caught out is never the best, whatever else it passed.
     """
-    samplers = {method: result for method, result in results.methods.items() if method != POOLED}
+    samplers = {method: result for method, result in methods.items() if method != POOLED}
     passed = {
         method: [name for name, estimate in result.estimates.items() if not estimate.reason]
         for method, result in samplers.items()
@@ -39,11 +38,12 @@ def advise(results: "Results", dim: int) -> list[str]:
         return []
     most = max(passed.values(), key=len, default=[])
     effective = {
-        method: median(results.methods[method].estimates[name].ess or 0.0 for name in most)
+        method: median(methods[method].estimates[name].ess or 0.0 for name in most)
         for method, names in passed.items()
         if most and names == most
     }
-    rates = {method: ess / results.methods[method].seconds for method, ess in effective.items()}
+    rates = {method: ess / methods[method].seconds for method, ess in effective.items()}
+    weakness = _weakness(flow, dim)
     best = max(rates, key=lambda method: rates[method], default=None)
     lines = ["No sampler passed its checks"]
     if best:
@@ -55,41 +55,40 @@ def advise(results: "Results", dim: int) -> list[str]:
         if method not in rates and causes == {Cause.NO_FLOW}:
             lines.append(f"{method} failed no check, but has no flow and so gives no log Z")
         elif method not in rates:
-            lines.append(f"{method} failed {_cause(method, causes, results, dim)}")
+            lines.append(f"{method} failed {_cause(method, causes, weakness)}")
         elif best and method != best:
-            winner, ratio = results.methods[best], rates[best] / max(rates[method], 1e-9)
+            winner, ratio = methods[best], rates[best] / max(rates[method], 1e-9)
             cost = (result.seconds / result.draws) / (winner.seconds / winner.draws)
             lines.append(
                 f"{method} was about as good"
                 if ratio < ALIKE
                 else f"{method} was {ratio:,.1f} times slower: a draw took {cost:,.1f} times as "
                 f"long and was worth {effective[method] / result.draws:.2g} independent ones, "
-                f"against {effective[best] / winner.draws:.2g}{_lag(method, results, dim)}"
+                f"against {effective[best] / winner.draws:.2g}{_lag(method, weakness, dim)}"
             )
     return lines
 
 
-def _cause(method: str, causes: set[Cause | None], results: "Results", dim: int) -> str:
+def _cause(method: str, causes: set[Cause | None], weakness: str | None) -> str:
     for cause, verdict in VERDICTS.items():
         if cause in causes:
             return verdict
-    if causes & MODE_FAULTS and (method in LOCAL or not _weakness(results, dim)):
-        how = "local steps seldom cross between them" if method in LOCAL else "the flow misses one"
+    sampler = registry.sampler(method)
+    if causes & MODE_FAULTS and (sampler.is_local or not weakness):
+        how = "local steps seldom cross between them" if sampler.is_local else "the flow misses one"
         return f"on the modes: {how}"
-    if weakness := method != "local_mcmc" and _weakness(results, dim):
-        return f"on {weakness}"
-    return "for want of draws"
+    return f"on {weakness}" if weakness and sampler.needs_flow else "for want of draws"
 
 
-def _lag(method: str, results: "Results", dim: int) -> str:
-    if method in LOCAL:
+def _lag(method: str, weakness: str | None, dim: int) -> str:
+    if registry.sampler(method).is_local:
         return f". Its steps are local, and shrink with the {dim:,} dimensions"
-    return f". It lags on {weakness}" if (weakness := _weakness(results, dim)) else ""
+    return f". It lags on {weakness}" if weakness else ""
 
 
-def _weakness(results: "Results", dim: int) -> str | None:
+def _weakness(flow: TrainingRecord | None, dim: int) -> str | None:
     """-ln ESS adds up over coordinates, so a flow can be good in each and poor in all."""
-    if not results.flow or (ess := results.flow.ess) >= WEAK_ESS:
+    if not flow or (ess := flow.ess) >= WEAK_ESS:
         return None
     if ess > 1e-3 and (each := -math.log(ess) / dim) < GOOD_PER_COORDINATE:
         return (

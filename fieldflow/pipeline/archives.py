@@ -45,7 +45,7 @@ def replacing(path: Path, backup: Path | None = None) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", newline="")
 
 
 def write_archive(path: Path, arrays: Mapping[str, np.ndarray], backup: Path | None = None) -> None:

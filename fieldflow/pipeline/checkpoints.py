@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from fieldflow.pipeline.archives import Archive, Damaged, write_archive
 
@@ -19,6 +20,13 @@ class Checkpoint(NamedTuple):
     @property
     def recorder(self) -> dict[str, Any]:
         return self.snapshots[0].get("recorder", {})
+
+    @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        """Those of the flow or the preconditioner, if it holds either."""
+        job = self.snapshots[0].get("trainer", self.snapshots[0])
+        arrays = job.get("flow") or job.get("preconditioner") or {}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def write_checkpoint(folder: Path, stage: str, checkpoint: Checkpoint) -> None:

@@ -6,13 +6,21 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import numpy as np
 import torch
-from pydantic import Field, InstanceOf, StrictInt, ValidationError, WrapValidator, model_validator
+from pydantic import (
+    Field,
+    InstanceOf,
+    StrictInt,
+    ValidationError,
+    WrapValidator,
+    create_model,
+    model_validator,
+)
 
-from fieldflow.core.errors import InputError
+from fieldflow import registry
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
     MOST_DRAWS,
@@ -31,24 +39,19 @@ from fieldflow.core.options import (
 )
 from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
+from fieldflow.core.system import Definition
 from fieldflow.flows.storage import load_flow
-from fieldflow.kernels.tuning import choose_kernel
-from fieldflow.lattice.field import ScalarField
-from fieldflow.lattice.potential import PotentialOptions
-from fieldflow.samplers.annealed import AnnealedOptions
-from fieldflow.samplers.flow_mcmc import FlowMcmcOptions
-from fieldflow.samplers.hybrid import HybridOptions
-from fieldflow.samplers.markov import ChainOptions, LatentOptions
+from fieldflow.pipeline.products import Product
+from fieldflow.samplers.method import Method
 from fieldflow.training.fitting import usable_points
 from fieldflow.training.loop import TrainOptions
+from fieldflow.training.start import check_start
 
-Method = Literal["neural_is", "flow_mcmc", "neutra_mcmc", "annealed", "hybrid", "local_mcmc"]
-USUAL_METHODS: tuple[Method, ...] = ("neural_is", "flow_mcmc", "neutra_mcmc")
+METHODS: dict[str, type[Method]] = {name: registry.sampler(name) for name in registry.SAMPLERS}
+PRODUCTS = {key: resolve_name(address) for key, address in registry.entries("sections").items()}
+USUAL_METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
-KEPT_PER_FRAME = 20  # so that resampled frames seldom repeat
-
 MOST_POINTS = 999
 
 
@@ -58,8 +61,8 @@ def _numbers_or_shapes(values: Any, validate: Callable[[Any], Any]) -> Any:
         return validate(values)
     except ValidationError:
         raise ValueError(
-            "should be a list of numbers or of lattice shapes. For anything else, such as files "
-            "or solvents, make a run for each with --set"
+            "should be a list of numbers or of shapes. For anything else, such as files or names, "
+            "make a run for each with --set"
         ) from None
 
 
@@ -73,19 +76,17 @@ AllOrCount = Annotated[
 ]
 
 
-class SampleConfig(Section):
-    methods: Annotated[tuple[Method, ...], OneOrMore] = USUAL_METHODS
+MethodName: Any = Literal[tuple(METHODS)]
+
+
+class Sampling(Section):
+    methods: Annotated[tuple[MethodName, ...], OneOrMore] = USUAL_METHODS
     draws: Draws = 100_000
     anneal_if_weak: bool = True
     chains_if_missed: bool = True
     errors: dict[str, Positive] = Field(default_factory=dict)
     max_draws: Draws = MOST_DRAWS
     configurations: AllOrCount = None
-    flow_mcmc: FlowMcmcOptions = FlowMcmcOptions()
-    neutra_mcmc: LatentOptions = LatentOptions()
-    annealed: AnnealedOptions = AnnealedOptions()
-    hybrid: HybridOptions = HybridOptions()
-    local_mcmc: ChainOptions = ChainOptions()
 
     @model_validator(mode="after")
     def _each_method_once(self) -> Self:
@@ -93,31 +94,28 @@ class SampleConfig(Section):
             raise ValueError("methods must name at least one sampler, and each only once")
         return self
 
+    def method(self, name: str) -> Method:
+        return getattr(self, name, None) or METHODS[name]()
 
-class TrajectoryConfig(Section):
-    format: Literal["dcd", "xtc", "pdb"] = "dcd"
-    frames: Count = 1000
-    resample: bool = True
+
+# Each sampler that has options gets a section for them.
+SAMPLERS_SECTIONS: Any = {name: (m, m()) for name, m in METHODS.items() if m.model_fields}
+if TYPE_CHECKING:
+    SampleConfig = Sampling
+else:
+    SampleConfig = create_model("SampleConfig", __base__=Sampling, **SAMPLERS_SECTIONS)
 
 
 class FitConfig(Section):
     samples: File
     steps: Count = 500
 
-    def read(self, system: System) -> torch.Tensor:
-        """A NumPy array, or for a molecule any trajectory that MDTraj reads."""
-        if self.samples.suffix.lower() != ".npy" and getattr(system, "kind", None) == "molecule":
-            from fieldflow.molecule.trajectory import read_trajectory
-
-            return torch.from_numpy(read_trajectory(self.samples, system))
-        try:
-            return torch.from_numpy(np.load(self.samples, allow_pickle=False).astype(float))
-        except (OSError, ValueError, EOFError, AttributeError) as error:
-            raise InputError(f"fit.samples: {self.samples} is not a .npy array: {error}") from None
+    def read(self, system: Definition) -> torch.Tensor:
+        return torch.from_numpy(system.configurations_in(self.samples))
 
 
 class Config(Options):
-    system: InstanceOf[System]
+    system: InstanceOf[Definition]
     seed: NonNegative = 0
     device: Device = "auto"
     precision: Precision = "auto"
@@ -129,15 +127,13 @@ class Config(Options):
     fit: FitConfig | None = None
     train: TrainOptions = TrainOptions()
     sample: SampleConfig = SampleConfig()
-    trajectory: TrajectoryConfig | None = None
-    effective_potential: PotentialOptions | None = None
     scan: dict[str, Scanned] = Field(default_factory=dict)
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
-        known = (*self.system.quantities, *self.system.optional)
+        known = (*self.system.quantities, *self.system.system.observables.optional)
         lists = {"estimates": self.estimates, "reference": self.reference}
         for key, names in (lists | {"sample.errors": self.sample.errors}).items():
             if unknown := [name for name in names if name not in known]:
@@ -146,17 +142,12 @@ class Config(Options):
         return self
 
     @model_validator(mode="after")
-    def _trajectory_is_possible(self) -> Self:
-        if self.trajectory and getattr(self.system, "kind", None) != "molecule":
-            raise ValueError("trajectory: only molecules have one")
-        if self.trajectory and self.sample.configurations == 0:
-            raise ValueError("trajectory: it needs sample.configurations above 0")
-        return self
-
-    @model_validator(mode="after")
-    def _potential_is_possible(self) -> Self:
-        if self.effective_potential and not isinstance(self.system, ScalarField):
-            raise ValueError("effective_potential: only lattice fields have one")
+    def _products_are_possible(self) -> Self:
+        for key, product in self.products.items():
+            if key not in registry.domain_of(kind := self.system.kind).sections:
+                raise ValueError(f"{key}: a system of the kind {kind} has none")
+            if product.configurations and self.sample.configurations == 0:
+                raise ValueError(f"{key}: it needs sample.configurations above 0")
         return self
 
     @model_validator(mode="after")
@@ -166,9 +157,8 @@ class Config(Options):
         for values in itertools.product(*self.scan.values()) if self.scan else ():
             point = dict(zip(self.scan, values, strict=True))
             try:
-                self.model_copy(
-                    update={"system": self.system_at(point), "scan": {}, "reference": {}}
-                )
+                alone = {"system": self.system_at(point), "scan": {}, "reference": {}}
+                self.model_copy(update=alone)
             except ValidationError as error:
                 cause = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise ValueError(f"scan: at {point}: {cause}") from None
@@ -179,14 +169,12 @@ class Config(Options):
         setup = Setup.of(self.system, self.seed, self.device, self.precision, self.compile, ranks)
         self.system.prepare()
         if self.start is not None:
-            self.system.check_start(self.start)
+            check_start(setup.system, self.start)
         if self.fit:
-            usable_points(self.system, self.fit.read(self.system))
-        for method in self.sample.methods:
-            if options := getattr(self.sample, method, None):
-                choose_kernel(options.kernel, "", self.system)
-            if isinstance(options, ChainOptions):
-                options.chain_count(setup, self.sample.draws)
+            usable_points(setup.system, self.fit.read(self.system))
+        for name in METHODS:  # a run may add a sampler that was not listed
+            if name in self.sample.methods or self.sample.method(name) != METHODS[name]():
+                self.sample.method(name).check(setup, self.sample.draws)
         if self.needs_flow:
             self.training.require_room(setup)
         return setup
@@ -194,23 +182,19 @@ class Config(Options):
     def input_files(self) -> list[Path]:
         return [*self.system.input_files(), *([self.fit.samples] if self.fit else [])]
 
-    def system_at(self, point: dict[str, Any]) -> System:
-        system: Any = self.system
+    def system_at(self, point: dict[str, Any]) -> Definition:
+        system = self.system
         names = {field.alias: name for name, field in type(system).model_fields.items()}
         return system.model_copy(update={names.get(key, key): v for key, v in point.items()})
 
     @cached_property
     def start(self) -> Flow | None:
-        return load_flow(self.flow, model=self.system.own_flow) if self.flow else None
+        return load_flow(self.flow, model=self.system.system.recipe.own()) if self.flow else None
 
     @property
     def training(self) -> TrainOptions:
         """A given flow of the right size is trained further only if that is asked for."""
-        fits = (
-            self.start is not None
-            and self.start.dim == self.system.dim
-            and not (self.retrain or self.fit)
-        )
+        fits = self.start and self.start.dim == self.system.dim and not (self.retrain or self.fit)
         if fits and self.train.steps is None and self.train.seconds is None:
             return self.train.model_copy(update={"steps": 0})
         return self.train
@@ -220,23 +204,31 @@ class Config(Options):
         """How many each method stores."""
         if (given := self.sample.configurations) is not None:
             return given if isinstance(given, int) else math.inf
-        frames = self.trajectory.frames if self.trajectory else 0
-        usual = KEPT_NUMBERS // math.prod(self.system.configuration_shape)
-        return max(usual, KEPT_PER_FRAME * frames)
+        usual = KEPT_NUMBERS // math.prod(self.system.system.space.shape)
+        return max([usual, *(product.configurations for product in self.products.values())])
+
+    @property
+    def products(self) -> dict[str, Product]:
+        return {key: product for key in PRODUCTS if (product := getattr(self, key, None))}
 
     @property
     def quantities(self) -> tuple[str, ...]:
         """What the run is asked for. With no flow there is no log Z, unless asked by name."""
-        left_out = () if self.needs_flow else self.system.log_z_multiples
+        left_out = () if self.needs_flow else self.system.system.observables.log_z_multiples
         usual = (name for name in self.system.quantities if name not in left_out)
         return tuple(dict.fromkeys([*(self.estimates or usual), *self.sample.errors]))
 
     @property
     def needs_flow(self) -> bool:
-        return self.sample.methods != ("local_mcmc",)
+        return any(METHODS[name].needs_flow for name in self.sample.methods)
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with every default filled in, which load back as this config."""
-        system: Any = self.system
         style: Any = {"mode": "json", "by_alias": True, "exclude_none": True, "warnings": False}
-        return {"system": system.model_dump(**style)} | self.model_dump(exclude={"system"}, **style)
+        rest = self.model_dump(exclude={"system"}, **style)
+        return {"system": self.system.model_dump(**style)} | rest
+
+
+# What a config file may hold: the above, and the sections that the domains add.
+DOMAINS_SECTIONS: Any = {key: (product | None, None) for key, product in PRODUCTS.items()}
+FullConfig = create_model("FullConfig", __base__=Config, **DOMAINS_SECTIONS)

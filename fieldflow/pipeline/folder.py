@@ -12,12 +12,11 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
+from fieldflow import registry
 from fieldflow.core.errors import InputError
 from fieldflow.core.system import System
-from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.chunks import Chunk
 from fieldflow.estimation.samples import Samples
-from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.pipeline.archives import (
     Archive,
     Damaged,
@@ -122,7 +121,7 @@ class RunFolder:
     def samples(self, method: str, system: System) -> Samples | None:
         if not (chunks := list(self.chunks(method))):
             return None
-        return (Chains if "acceptance" in chunks[0] else WeightedDraws)(system, chunks)
+        return registry.sampler(method).gives(system, chunks)
 
     def set_aside(self, *patterns: str) -> None:
         """Move what a resume is about to replace, and cannot make again as it was."""

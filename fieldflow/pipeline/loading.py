@@ -6,23 +6,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from fieldflow import registry
 from fieldflow.core.errors import InputError
-from fieldflow.core.system import System
-from fieldflow.pipeline.config import Config
+from fieldflow.core.system import Definition
+from fieldflow.pipeline.config import Config, FullConfig
 from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
-
-# Imported on demand, so that a lattice run loads neither OpenMM nor MDTraj.
-KINDS = {
-    "phi4_chain": "fieldflow.lattice.chain:Phi4Chain",
-    "phi4": "fieldflow.lattice.periodic:Phi4",
-    "molecule": "fieldflow.molecule.system:Molecule",
-    "python": "fieldflow.models.density:Density",
-    "gaussian": "fieldflow.models.paper:Gaussian",
-    "funnel": "fieldflow.models.paper:Funnel",
-    "mixture": "fieldflow.models.paper:GaussianMixture",
-    "banana": "fieldflow.models.paper:Banana",
-    "sparse_logistic": "fieldflow.models.logistic:SparseLogistic",
-}
 
 
 def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
@@ -33,7 +21,7 @@ def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Con
 def config_from(
     content: dict[str, Any], path: Path, overrides: Sequence[str] = (), trusted: bool = True
 ) -> Config:
-    """The same from a file's content. Unless `trusted`, a force field with code is refused."""
+    """The same from a file's content. An input file that holds code must be `trusted`."""
     system_file, changes = path, [_split(override) for override in overrides]
     within_system = [change for change in changes if change[0][:-1][:1] == ["system"]]
     for change in changes:
@@ -52,7 +40,7 @@ def config_from(
                 block.setdefault(key, values[0])
     if "system" in content:
         content["system"] = _system(content, system_file, trusted)
-    return validate(Config, content, path)
+    return validate(FullConfig, content, path)
 
 
 def _split(override: str) -> tuple[list[str], Any]:
@@ -72,13 +60,13 @@ def _assign(content: dict[str, Any], keys: list[str], value: Any) -> None:
     content[keys[-1]] = value
 
 
-def _system(content: dict[str, Any], path: Path, trusted: bool) -> System:
-    block = content["system"]
+def _system(content: dict[str, Any], path: Path, trusted: bool) -> Definition:
+    block, kinds = content["system"], registry.entries("kinds")
     kind = block.get("kind") if isinstance(block, dict) else None
-    if not isinstance(kind, str) or kind not in KINDS:
+    if not isinstance(kind, str) or kind not in kinds:
         found = "none was given" if kind is None else f"found {kind}"
-        raise InputError(f"{path}: system.kind: should be one of {', '.join(KINDS)} ({found})")
-    return validate(resolve_name(KINDS[kind]), content, path, ("system",), trusted)
+        raise InputError(f"{path}: system.kind: should be one of {', '.join(kinds)} ({found})")
+    return validate(resolve_name(kinds[kind]), content, path, ("system",), trusted)
 
 
 def _reference(path: Path, system: Any) -> Any:

@@ -11,21 +11,22 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from ruamel.yaml import YAML
 
+from fieldflow import registry
 from fieldflow.core.errors import InputError, Stopped
 from fieldflow.core.setup import Setup
 from fieldflow.pipeline.archives import replacing, write_text
 from fieldflow.pipeline.checkpoints import checkpoint_files
-from fieldflow.pipeline.config import Config, Method
+from fieldflow.pipeline.config import METHODS, PRODUCTS, Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.yaml_files import read_mapping
 
-PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats", "numba", "openmm", "mdtraj")
+PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats")
 ALWAYS_FIXED = ("system", "seed", "precision", "flow", "fit", "retrain", "scan")
 
 
@@ -80,17 +81,18 @@ def update_config(folder: RunFolder, config: Config) -> None:
     if record:
         _write(folder, now, record)
     else:  # release 0.1.0 stored neither inputs nor draws
-        folder.set_aside(RESULTS, "surfaces", "trajectory.*")
+        folder.set_aside(RESULTS, "surfaces", *(f"{key}.*" for key in PRODUCTS))
         store_config(folder, config)
 
 
 def begin_attempt(folder: RunFolder, setup: Setup) -> Callable[..., None]:
     """Record the versions and the hardware. Returns a function that records how it ended."""
     on_gpu = setup.device.type == "cuda"
+    packages = [*PACKAGES, *registry.domain_of(setup.system.definition.kind).libraries]
     attempt = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": setup.seed,
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
         "hardware": {
             "platform": platform.platform(),
             "cpu": f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}",
@@ -113,13 +115,14 @@ def begin_attempt(folder: RunFolder, setup: Setup) -> Callable[..., None]:
 def _fixed_keys(folder: RunFolder) -> Iterator[str]:
     yield from ALWAYS_FIXED
     scanning = (folder.path / "points").exists()
-    if scanning or any(checkpoint_files(folder.path, "effective_potential")):
-        yield "effective_potential"
+    for key, product in PRODUCTS.items():
+        if product.has_stage and (scanning or any(checkpoint_files(folder.path, key))):
+            yield key
     if scanning or any((folder.path / name).exists() for name in (FLOW, "samples")):
         yield "train"
     elif any(folder.path.glob("checkpoints/train*")):
         yield "train.walkers"
-    for method in get_args(Method):
+    for method in METHODS:
         if scanning or any(checkpoint_files(folder.path, method)):
             yield from (f"sample.{method}", "sample.configurations")
 

@@ -1,6 +1,5 @@
 """What a run found, and how the samplers' estimates become one answer."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,14 +10,10 @@ from pydantic import TypeAdapter
 
 from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.flow import TrainingRecord
-from fieldflow.estimation.angles import Periods
-from fieldflow.estimation.chains import Chains
-from fieldflow.estimation.pooled import can_pool, pool
-from fieldflow.estimation.samples import Samples
-from fieldflow.estimation.weighted import WeightedDraws
 from fieldflow.pipeline.advice import advise
 from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.verdicts import POOLED, cross_checked, was_caught_out
+from fieldflow.pipeline.methods import MethodResult, Methods, checked_methods
+from fieldflow.pipeline.verdicts import POOLED, was_caught_out
 
 ADDED = {
     "flow_mcmc": "the flow's draws failed their checks, so the run added flow_mcmc",
@@ -29,53 +24,10 @@ ADDED = {
 
 
 @dataclass(frozen=True)
-class MethodResult:
-    seconds: float
-    draws: int
-    estimates: Mapping[str, Estimate]
-    acceptance: float | None = None
-    state_ess: Mapping[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, samples: Samples, quantities: Sequence[str]) -> "MethodResult":
-        return cls(
-            seconds=samples.seconds,
-            draws=samples.draws,
-            estimates={name: samples.estimate(name) for name in quantities},
-            acceptance=samples.acceptance if isinstance(samples, Chains) else None,
-            state_ess={state: samples.state_ess(state) for state in samples.system.state_names},
-        )
-
-
-def pooled_result(
-    samples: Mapping[str, Samples], quantities: Sequence[str]
-) -> dict[str, MethodResult]:
-    """That of the flow's draws and the chains together, if the chains reach what the draws lack."""
-    draws, chains = samples.get("neural_is"), samples.get("flow_mcmc") or samples.get("hybrid")
-    if not isinstance(draws, WeightedDraws) or not isinstance(chains, Chains) or chains.failure:
-        return {}
-    if not can_pool(draws, chains):
-        return {}
-    went_farther = chains.reach[None] > draws.rough_log_z + math.log(draws.draws) / 2
-    if not (went_farther or was_caught_out({name: draws.estimate(name) for name in quantities})):
-        return {}
-    return {POOLED: MethodResult.of(pool(draws, chains), quantities)}
-
-
-def checked_methods(
-    methods: Mapping[str, MethodResult], angles: Periods
-) -> dict[str, MethodResult]:
-    checked = cross_checked(
-        {method: result.estimates for method, result in methods.items()}, angles
-    )
-    return {method: replace(methods[method], estimates=own) for method, own in checked.items()}
-
-
-@dataclass(frozen=True)
 class Results:
     folder: Path
     flow: TrainingRecord | None
-    methods: Mapping[str, MethodResult]
+    methods: Methods
     reference: Mapping[str, tuple[float, float]]
     system: Mapping[str, str] = field(default_factory=dict)
     errors: Mapping[str, float] = field(default_factory=dict)
@@ -188,42 +140,24 @@ class Results:
     @classmethod
     def from_json(cls, content: dict[str, Any], folder: Path, config: Config) -> "Results":
         methods = TypeAdapter(dict[str, MethodResult]).validate_python(content["methods"])
-        flow = TrainingRecord(**content["flow"]) if content["flow"] else None
-        return cls(
-            folder,
-            flow,
-            methods,
-            config.reference,
-            content["system"],
-            config.sample.errors,
-            notes=content.get("notes", ()),
-            advice=content.get("advice", ()),
-            lacks_a_part=not content.get("complete", True),
-        )
+        flow, errors = content["flow"] and TrainingRecord(**content["flow"]), config.sample.errors
+        results = cls(folder, flow, methods, config.reference, content["system"], errors)
+        remarks = {key: content.get(key, ()) for key in ("notes", "advice")}
+        return replace(results, **remarks, lacks_a_part=not content.get("complete", True))
 
     @classmethod
     def of(
-        cls,
-        folder: Path,
-        config: Config,
-        flow: TrainingRecord | None,
-        methods: Mapping[str, MethodResult],
+        cls, folder: Path, config: Config, flow: TrainingRecord | None, methods: Methods
     ) -> "Results":
-        description, errors = config.system.describe(), config.sample.errors
-        results = cls(
-            folder,
-            flow,
-            checked_methods(methods, config.system.angles),
-            config.reference,
-            description,
-            errors,
-        )
+        system, errors = config.system, config.sample.errors
+        checked = checked_methods(methods, system.system.observables.angles)
+        results = cls(folder, flow, checked, config.reference, system.describe(), errors)
         added = [method for method in ADDED if method not in config.sample.methods]
         notes = [ADDED[method] for method in added if method in methods] + [
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
-        return replace(results, notes=notes, advice=advise(results, config.system.dim))
+        return replace(results, notes=notes, advice=advise(checked, flow, system.dim))
 
 
 def _estimate_json(estimate: Estimate) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A run for each combination of some of the system's numbers."""
 
 import csv
+import io
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fieldflow.core.errors import InputError
-from fieldflow.pipeline.archives import replacing
+from fieldflow.pipeline.archives import write_text
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RESULTS, RunFolder
 from fieldflow.pipeline.loading import load_config
@@ -38,7 +39,7 @@ class Point(NamedTuple):
 
     def config(self, scan: Config, begun: bool) -> Config:
         if begun:
-            shared = {key: getattr(scan, key) for key in Config.model_fields if key not in OWN_KEYS}
+            shared = {key: getattr(scan, key) for key in type(scan).model_fields.keys() - OWN_KEYS}
             return load_config(self.folder.path / CONFIG).model_copy(update=shared)
         own = {"system": scan.system_at(self.values), "seed": scan.seed + self.number}
         config = scan.model_copy(update=own | {"scan": {}, "reference": {}, "retrain": True})
@@ -86,14 +87,11 @@ class ScanResults:
         return rows
 
     def write_table(self) -> None:
-        rows = self.rows()
-        with replacing(self.folder / "scan.csv") as partial:  # noqa: SIM117
-            with partial.open("w", encoding="utf-8", newline="") as file:
-                table = csv.DictWriter(
-                    file, list(dict.fromkeys(key for row in rows for key in row))
-                )
-                table.writeheader()
-                table.writerows(rows)
+        rows, text = self.rows(), io.StringIO()
+        table = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+        table.writeheader()
+        table.writerows(rows)
+        write_text(self.folder / "scan.csv", text.getvalue())
 
     def write_json(self) -> None:
         points = [

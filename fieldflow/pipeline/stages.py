@@ -2,40 +2,32 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import cast
 
+from fieldflow import registry
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
+from fieldflow.core.setup import Setup
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, load_record, save_flow
-from fieldflow.lattice.potential import MeanForce
 from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.checkpoints import checkpoint_files
 from fieldflow.pipeline.config import USUAL_METHODS
 from fieldflow.pipeline.folder import FLOW, RESULTS
 from fieldflow.pipeline.goals import next_draws
-from fieldflow.pipeline.products import write_potential, write_products
-from fieldflow.pipeline.results import MethodResult, Results, pooled_result
+from fieldflow.pipeline.methods import MethodResult, pooled_result
+from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.supervisor import Supervisor, phase
 from fieldflow.pipeline.verdicts import POOLED
-from fieldflow.samplers.annealed import Annealed
-from fieldflow.samplers.flow_mcmc import FlowMcmc
-from fieldflow.samplers.hybrid import Hybrid
-from fieldflow.samplers.local_mcmc import LocalMcmc
-from fieldflow.samplers.markov import ChainOptions
-from fieldflow.samplers.neural_is import NeuralIS
-from fieldflow.samplers.neutra_mcmc import Neutra
 from fieldflow.samplers.prober import Prober
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
-from fieldflow.training.fitting import Fitting
+from fieldflow.training.fitting import fitted
 from fieldflow.training.loop import trained
 
-SAMPLERS: dict[str, Any] = {
-    kind.name: kind for kind in (NeuralIS, FlowMcmc, Neutra, Annealed, Hybrid, LocalMcmc)
-}
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
@@ -64,7 +56,7 @@ class Stages:
         if self.config.needs_flow:
             with self._phase("set-up of training"):
                 self.flow = self._trained_flow()
-                self.config.system.align_with(self.flow)
+                self.setup = self.setup.matching(self.flow.state_dict())
                 self.prober = Prober(self.setup, self.flow)
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
@@ -72,18 +64,13 @@ class Stages:
             self._sample(*more)
         results = self._results()
         results = replace(results, notes=[*results.notes, *self.config.system.caveats()])
-        if options := self.config.effective_potential:
-            with self._phase(f"set-up of {MeanForce.name}"):
-                self._finish(job := MeanForce(self.setup, options))
-            potential = job.result()
-            self.lead(lambda: write_potential(self.folder.path, potential))
-            if potential.reason:
-                results = results.lacking(
-                    f"part of the effective potential is withheld: {potential.reason}"
-                )
+        jobs = {}
+        for key, product in self.config.products.items():
+            if product.has_stage:
+                with self._phase(f"set-up of {key}"):
+                    jobs[key] = self.supervisor.carry_out(key, self.setup, product.job)
         with self._phase("writing of results"):
-            self.lead(lambda: self._write(results))
-        return results
+            return self.lead(lambda: self._written(results, jobs))
 
     def _more_draws(self) -> tuple[str, int] | None:
         if chains := self._chains_to_add():
@@ -99,7 +86,7 @@ class Stages:
         causes = self._causes()
         if "flow_mcmc" not in self.methods and causes & (RARE_PARTS | FLOW_FAULTS):
             return "flow_mcmc"
-        if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._has_clusters:
+        if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
             return "local_mcmc"
         return None
 
@@ -108,8 +95,9 @@ class Stages:
         return {answer.cause for answer in self._results().estimates.values() if answer.cause}
 
     @property
-    def _has_clusters(self) -> bool:
-        return self.config.system.local_kernel(self.setup.device) == "cluster"
+    def _steps_cross(self) -> bool:
+        """Whether the default local kernel passes between the modes by itself."""
+        return self.setup.system.kernels.usually_cross(self.setup.device)
 
     def _needs_annealing(self) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""
@@ -130,20 +118,14 @@ class Stages:
         path = self.folder.path / FLOW
         if not self.lead(self._has_flow):
             start, options = self.config.start, self.config.training
+            carry_out = self.supervisor.carry_out
             if fit := self.config.fit:
                 data = fit.read(self.config.system)
-                self._finish(
-                    job := Fitting(self.setup, data, start, fit.steps, options.learning_rate)
-                )
-                start = job.result()
-            training = trained(self.setup, options, start, self._finish)
+                start = fitted(self.setup, data, start, fit.steps, options.learning_rate, carry_out)
+            training = trained(self.setup, options, start, carry_out)
             self.lead(lambda: self._store(training.result()))
         # From the file even now, so that a resumed run computes with the very same tensors.
-        return load_flow(path, model=self.config.system.own_flow).to(self.setup.device)
-
-    def _finish(self, job: Job) -> None:
-        self.supervisor.restore(job, self.supervisor.last_good(job.name))
-        self.supervisor.finish(job)
+        return load_flow(path, model=self.setup.system.recipe.own()).to(self.setup.device)
 
     def _has_flow(self) -> bool:
         """A torn flow file is made again from the last checkpoint of its training."""
@@ -174,40 +156,38 @@ class Stages:
             draws = max(draws, stored["count"] + 1)
         if stored.get("count", 0) < draws:
             self.supervisor.stop_if_asked()
-            sampler = self._sampler(method, draws, stored.get("chains"))
-            self.supervisor.restore(sampler, checkpoint)
-            sampler.recorder.goal = draws
-            self.supervisor.finish(sampler)
+            build = partial(self._sampler, method, draws, stored.get("chains", 1))
+            self.supervisor.go_on(checkpoint, self.setup, build)
 
-    def _sampler(self, method: str, draws: int, chains: int | None) -> Sampler:
-        chunks = self.folder.chunks(method)
+    def _sampler(self, name: str, draws: int, stored_chains: int, setup: Setup) -> Sampler:
+        method, chunks = self.config.sample.method(name), self.folder.chunks(name)
+        if name == "flow_mcmc" and name not in self.config.sample.methods and self._steps_cross:
+            # It was added for its local steps, and those that cross need no long chains.
+            wide = max(16, draws // ADDED_CHAIN_LENGTH)
+            method = method.model_copy(update={"flow_steps": 1, "chains": wide})
+        if stored_chains > 1:
+            method = method.model_copy(update={"chains": stored_chains})
         request = Request(draws, {}, self.config.configurations, chunks, self.prober)
-        arguments: list[Any] = [] if method == LocalMcmc.name else [self.flow]
-        if options := getattr(self.config.sample, method, None):
-            is_added = method not in self.config.sample.methods
-            if method == "flow_mcmc" and is_added and self._has_clusters:
-                # Its local steps are what is wanted of it, and clusters need no long chains.
-                wide = max(16, draws // ADDED_CHAIN_LENGTH)
-                options = options.model_copy(update={"flow_steps": 1, "chains": wide})
-            if chains and isinstance(options, ChainOptions):
-                options = options.model_copy(update={"chains": chains})
-            arguments.append(options)
-        return SAMPLERS[method](self.setup, request, *arguments)
+        return method.job(setup, request, cast(Flow, self.flow if method.needs_flow else None))
 
     def _estimate(self, method: str) -> dict[str, MethodResult]:
-        samples = self.folder.samples(method, self.config.system)
+        samples = self.folder.samples(method, self.setup.system)
         assert samples is not None
         self.samples[method] = samples
         quantities = self.config.quantities
-        return {method: MethodResult.of(samples, quantities)} | pooled_result(
-            self.samples, quantities
-        )
+        own = {method: MethodResult.of(samples, quantities)}
+        return {**own, **pooled_result(self.samples, quantities)}
 
-    def _write(self, results: Results) -> None:
+    def _written(self, results: Results, jobs: dict[str, Job]) -> Results:
         overruled = {
             method: replace(self.samples[method], inherited_failure=failure)
             for method, failure in results.overruled.items()
             if method in self.samples
         }
-        write_products(self.folder.path, self.config, self.samples | overruled)
+        samples = self.samples | overruled
+        registry.function_of(self.config.system.kind, "files")(self.folder.path, samples)
+        for key, product in self.config.products.items():
+            if withheld := product.write(self.folder.path, samples, jobs.get(key)):
+                results = results.lacking(withheld)
         self.folder.write(RESULTS, results.as_json())
+        return results

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
-from fieldflow.core.system import System
+from fieldflow.core.system import Definition
 from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, load_record
-from fieldflow.pipeline.config import Config, Method
+from fieldflow.pipeline.config import METHODS, Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import config_from
-from fieldflow.pipeline.results import MethodResult, Results, pooled_result
+from fieldflow.pipeline.methods import MethodResult, pooled_result
+from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.scan import ScanResults, points_of
 from fieldflow.pipeline.yaml_files import read_mapping
 
@@ -22,12 +23,11 @@ from fieldflow.pipeline.yaml_files import read_mapping
 def load_run(folder: str | PathLike[str], trusted: bool = False) -> "StoredRun":
     """Open a run folder. Nothing in it is changed, and draws are read as they are needed.
 
-    No code in it is executed, unless it is `trusted` and has OpenMM files that hold Python.
+    No code in it is executed, unless it is `trusted` and has input files that hold Python.
     """
     stored = RunFolder.existing(Path(folder).absolute())
-    return StoredRun(
-        stored, config_from(read_mapping(path := stored.path / CONFIG), path, (), trusted), trusted
-    )
+    path = stored.path / CONFIG
+    return StoredRun(stored, config_from(read_mapping(path), path, (), trusted), trusted)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class StoredRun:
     trusted: bool
 
     @property
-    def system(self) -> System:
+    def system(self) -> Definition:
         return self.config.system
 
     @cached_property
@@ -48,8 +48,8 @@ class StoredRun:
     @cached_property
     def samples(self) -> dict[str, Samples]:
         """By method, as far as each has got."""
-        methods = dict.fromkeys([*self.config.sample.methods, *get_args(Method)])
-        found = {method: self.folder.samples(method, self.system) for method in methods}
+        methods = dict.fromkeys([*self.config.sample.methods, *METHODS])
+        found = {method: self.folder.samples(method, self.system.system) for method in methods}
         return {method: samples for method, samples in found.items() if samples}
 
     @cached_property
@@ -84,7 +84,5 @@ class StoredRun:
     def scan(self) -> ScanResults:
         """For a scan, the results of the points that have begun."""
         begun = (point for point in points_of(self.config, self.folder.path) if point.begun)
-        points = [
-            (point.values, load_run(point.folder.path, self.trusted).results) for point in begun
-        ]
+        points = [(p.values, load_run(p.folder.path, self.trusted).results) for p in begun]
         return ScanResults(self.folder.path, points)

@@ -3,15 +3,15 @@
 import math
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 
-from fieldflow.core.errors import InputError, Stopped
+from fieldflow.core.errors import InputError, Outdated, Stopped
 from fieldflow.core.job import Job
 from fieldflow.core.progress import progress_line
-from fieldflow.core.setup import Setup
+from fieldflow.core.setup import AnyJob, Setup
 from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.pipeline.archives import Damaged
 from fieldflow.pipeline.checkpoints import (
@@ -50,18 +50,31 @@ class Supervisor:
         """The latest checkpoint that is whole, as are its chunks. Later work is undone."""
         return self.setup.ranks.lead(lambda: self._rewind(stage))
 
-    def restore(self, job: Job, checkpoint: Checkpoint | None) -> None:
+    def carry_out(self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob:
+        return self.go_on(self.last_good(stage), setup, build)
+
+    def go_on(
+        self, checkpoint: Checkpoint | None, setup: Setup, build: Callable[[Setup], AnyJob]
+    ) -> AnyJob:
+        """Build the job, bring it to the checkpoint, and run it to its end."""
+        job = build(setup.matching(checkpoint.weights) if checkpoint else setup)
         if checkpoint:
-            if job.fixes_device and checkpoint.device != self.setup.device.type:
+            if job.fixes_device and checkpoint.device != setup.device.type:
                 raise InputError(
                     f"device: {job.name} began on {checkpoint.device}, with a kernel tuned for "
                     f"it. Resume with --set device={checkpoint.device}, or leave that method out"
                 )
-            restore(job, checkpoint.snapshots, job.ranks, self.setup.device)
-            job.restored()
+            try:
+                restore(job, checkpoint.snapshots, job.ranks, setup.device)
+            except Outdated as cause:
+                print(f"{job.name} begins again, because {cause}", file=sys.stderr)
+                job.ranks.lead(lambda: self.folder.set_aside(f"checkpoints/{job.name}.*"))
+                return self.carry_out(job.name, setup, build)
             job.start_clock()
+        self._finish(job)
+        return job
 
-    def finish(self, job: Job) -> None:
+    def _finish(self, job: Job) -> None:
         self.next_row, before = 0.0, None
 
         def watch(job: Job) -> None:
@@ -106,9 +119,8 @@ class Supervisor:
     def _save(self, job: Job) -> None:
         started = monotonic()
         job.prepare_to_save()
-        checkpoint = Checkpoint(
-            job.progress, self.setup.device.type, job.ranks.gather(snapshot(job))
-        )
+        snapshots = job.ranks.gather(snapshot(job))
+        checkpoint = Checkpoint(job.progress, self.setup.device.type, snapshots)
         job.ranks.lead(lambda: write_checkpoint(self.folder.path, job.name, checkpoint))
         self.listener.has_saved_work = self.listener.has_worked
         self.last_saved = monotonic()

@@ -38,7 +38,7 @@ def print_understood(config: Config) -> None:
     _console().print(table)
 
 
-def print_results(results: Results) -> None:
+def print_results(results: Results, assumptions: list[str]) -> None:
     console = _console()
     if flow := results.flow:
         skipped = f" ({flow.skipped_steps} skipped as not finite)" if flow.skipped_steps else ""
@@ -48,9 +48,8 @@ def print_results(results: Results) -> None:
     for sentence in results.withholdings:
         console.print(f"{sentence}.")
     console.print(_answers(results))
-    for assumption in ("stereocentres", "isomers"):
-        if results.system.get(assumption, "").startswith("kept"):
-            console.print(f"{assumption.capitalize()} {results.system[assumption]}")
+    for assumption in assumptions:
+        console.print(assumption)
     for line in results.advice:
         console.print(f"{line}.")
     for note in results.notes:

@@ -96,9 +96,6 @@ def _cause(model: Any, problem: ErrorDetails) -> str:
     if isinstance(problem["input"], dict):
         return message
     found = str(problem["input"])[:60]
-    hint = (
-        ". Write decimals with a point, and no commas"
-        if re.fullmatch(r"-?\d+,[\d,]+", found)
-        else ""
-    )
+    has_commas = re.fullmatch(r"-?\d+,[\d,]+", found)
+    hint = ". Write decimals with a point, and no commas" if has_commas else ""
     return f"{message} (found {found}){hint}"

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,16 +11,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fieldflow.pipeline.verdicts import POOLED
+from fieldflow.registry import SAMPLERS
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = {
-    "neural_is": "#0072b2",
-    "flow_mcmc": "#d55e00",
-    "neutra_mcmc": "#009e73",
-    "local_mcmc": "#cc79a7",
-    "annealed": "#e69f00",
-    "hybrid": "#56b4e9",
-    "pooled": "#000000",
-}
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#56b4e9", "#cc79a7", "#f0e442")
+COLOURS = dict(zip(SAMPLERS, itertools.cycle(PALETTE))) | {POOLED: "#000000"}
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,

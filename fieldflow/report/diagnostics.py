@@ -40,10 +40,7 @@ def diagnostics(metrics: list[dict[str, Any]], samples: Mapping[str, Samples]) -
             row_height=2.1,
         )
     for method, drawn in samples.items():
-        if (
-            isinstance(drawn, WeightedDraws)
-            and np.isfinite(drawn.weights_of(drawn.chunks[0])).all()
-        ):
+        if isinstance(drawn, WeightedDraws) and math.isfinite(drawn.rough_log_z):
             yield picture(
                 f"Weights of {method}",
                 "Weights have a mean of one. A long tail on the right means that a few draws "

@@ -6,31 +6,25 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fieldflow import registry
 from fieldflow.core.estimate import Estimate
 from fieldflow.pipeline.archives import write_text
 from fieldflow.pipeline.folder import CONFIG
 from fieldflow.pipeline.scan import ScanResults, label
 from fieldflow.pipeline.stored import StoredRun, load_run
-from fieldflow.report import lattice, molecule
 from fieldflow.report.diagnostics import diagnostics
 from fieldflow.report.scan import scan_picture
-
-PICTURES = {"phi4": lattice.pictures, "phi4_chain": lattice.pictures, "molecule": molecule.pictures}
 
 
 def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
     """Write report.html in a run folder, and return its path."""
     run = load_run(folder, trusted)
-    templates = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
+    loader = PackageLoader(__package__, "")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     template, parts = _scan(run.scan) if run.config.scan else _single(run)
-    page = templates.get_template(template).render(
-        parts,
-        name=run.folder.path.resolve().name,
-        run=run,
-        config=(run.folder.path / CONFIG).read_text(encoding="utf-8-sig", errors="replace"),
-    )
+    config = (run.folder.path / CONFIG).read_text(encoding="utf-8-sig", errors="replace")
+    name = run.folder.path.resolve().name
+    page = templates.get_template(template).render(parts, name=name, run=run, config=config)
     write_text(path := Path(folder, "report.html"), page)
     return path
 
@@ -38,7 +32,7 @@ def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
 def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
     overruled = run.results.overruled
     passed = {m: s for m, s in run.samples.items() if not s.fault and m not in overruled}
-    own = PICTURES.get(getattr(run.system, "kind", ""), lambda *_: ())
+    own = registry.function_of(run.system.kind, "pictures")
     return "run.html", {
         "results": run.results,
         "diagnostics": list(diagnostics(run.metrics, run.samples)),

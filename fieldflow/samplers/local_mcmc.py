@@ -1,64 +1,48 @@
 """MCMC with no flow."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor
 
-from fieldflow.core.job import entry_point
-from fieldflow.core.options import (
-    ChainCount,
-    Device,
-    Draws,
-    KernelName,
-    NonNegative,
-    Precision,
-    Repeats,
-)
+from fieldflow.core.kernel import Kernel
+from fieldflow.core.options import Device, Draws, NonNegative, Precision
 from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
-from fieldflow.estimation.chains import Chains
+from fieldflow.core.snapshots import names
+from fieldflow.core.system import Definition
 from fieldflow.estimation.observables import Observable
-from fieldflow.kernels.kernel import State
-from fieldflow.samplers.markov import ChainOptions, KernelSampler
+from fieldflow.samplers.markov import ChainMethod
+from fieldflow.samplers.method import published
 from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.starts import ChainStart
 
 
-@entry_point
-def local_mcmc(
-    system: System,
+class LocalMcmc(ChainMethod):
+    """Run a local kernel, with no flow. It gives no log Z."""
+
+    name = "local_mcmc"
+    is_local, needs_flow = True, False
+    stored = names(kernel="kernel.inner", preconditioner="kernel.coordinates")
+
+    def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
+        return start.local(self.kernel, self.leapfrog_steps)
+
+
+def _sample(
+    system: Definition,
     *,
     draws: Draws = 100_000,
-    chains: ChainCount | None = None,
-    kernel: KernelName = "auto",
-    leapfrog_steps: Repeats | None = None,
     seed: NonNegative = 0,
     observables: Mapping[str, Observable] | None = None,
     keep_configurations: bool = False,
     device: Device = "auto",
     precision: Precision = "auto",
     progress: bool = False,
-) -> Chains:
-    """Run a local kernel, with no flow. It gives no log Z."""
-    setup = Setup.of(system, seed, device, precision)
+    **options: Any,
+) -> Any:
+    chosen, setup = LocalMcmc(**options), Setup.of(system, seed, device, precision)
     request = Request.in_memory(system.dim, draws, observables, keep_configurations)
-    options = ChainOptions(chains=chains, kernel=kernel, leapfrog_steps=leapfrog_steps)
-    return LocalMcmc(setup, request, options).run(progress)
+    return chosen.sample(setup, request, None, progress)
 
 
-class LocalMcmc(KernelSampler):
-    name = "local_mcmc"
-    saved = (*KernelSampler.saved, "preconditioner")
-    fixes_device = True
-
-    def __init__(self, setup: Setup, request: Request, options: ChainOptions) -> None:
-        super().__init__(setup, request, None, options)
-        points, moves = self.local_moves(options)
-        self.kernel, self.preconditioner = moves.kernel, moves.preconditioner
-        self.state = self.kernel.start(self.preconditioner.inverse(points)[0])
-
-    def restored(self) -> None:
-        self.setup.system.align_with(self.preconditioner)
-
-    def record(self, visited: State, acceptance: Tensor) -> None:
-        points, log_det = self.preconditioner(visited.position)
-        self.recorder.add(points, visited.log_prob - log_det, acceptance=acceptance)
+local_mcmc = published(_sample, LocalMcmc)

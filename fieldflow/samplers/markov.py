@@ -1,40 +1,60 @@
-"""What the samplers that run chains share."""
+"""The one driver of every sampler that runs chains: warm-up, and then recording."""
 
 import math
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 from pydantic import model_validator
 from torch import Tensor
 
-from fieldflow.core.flow import Composite, Flow
-from fieldflow.core.options import ChainCount, KernelName, LatentKernelName, Repeats, Section
-from fieldflow.core.runtime import batch_size
+from fieldflow.core.flow import Flow
+from fieldflow.core.kernel import Kernel
+from fieldflow.core.options import ChainCount, Repeats
 from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
-from fieldflow.core.target import pullback
+from fieldflow.core.snapshots import names
 from fieldflow.estimation.chains import Chains
-from fieldflow.kernels.kernel import Kernel, State, joined
-from fieldflow.kernels.tuning import KERNELS, choose_kernel, make_kernel, with_length
-from fieldflow.kernels.walkers import LocalMoves, settle_share
+from fieldflow.kernels.choice import choose_kernel
+from fieldflow.samplers.method import Method
 from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
+from fieldflow.samplers.starts import ChainStart
 
 MIN_WARMUP = 200
-MOST_STEPS_AT_ONCE = 32
 
 
-class ChainOptions(Section):
+class ChainMethod(Method):
+    """A sampler that is one kernel, usually made of others."""
+
     chains: ChainCount | None = None
-    kernel: KernelName = "auto"
+    kernel: str = "auto"
     leapfrog_steps: Repeats | None = None
+
+    gives = Chains
+    stored: ClassVar[Mapping[str, str]] = names("kernel")
+    """Where checkpoints keep what the kernel has been tuned to."""
+    fixes_device: ClassVar[bool] = True
+
+    @abstractmethod
+    def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
+        """The kernel, and the points at which this rank's chains begin."""
+
+    def points_per_chain(self) -> tuple[int, int]:
+        """For the check on memory: those with gradients through the flow, and all others."""
+        return 0, 20
 
     @model_validator(mode="after")
     def _leapfrog_needs_hmc(self) -> Self:
         if self.leapfrog_steps is not None and self.kernel not in ("hmc", "plain_hmc", "auto"):
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
+
+    def job(self, setup: Setup, request: Request, flow: Flow | None) -> "ChainSampler":
+        return ChainSampler(self, setup, request, flow)
+
+    def check(self, setup: Setup, draws: int) -> None:
+        choose_kernel(self.kernel, "", setup.system)
+        self.chain_count(setup, draws)
 
     def chain_count(self, setup: Setup, draws: int) -> int:
         """By default, as many as leave each over a thousand long, for the checks."""
@@ -44,106 +64,49 @@ class ChainOptions(Section):
         setup.require_room("chains", *(chains * count for count in self.points_per_chain()))
         return chains
 
-    def points_per_chain(self) -> tuple[int, int]:
-        """Those with gradients through the flow, and those held as they are."""
-        return 0, 20
 
-    def kernel_for(self, system: System, usual: str) -> str:
-        return choose_kernel(self.kernel, "hmc" if self.leapfrog_steps else usual, system)
+class ChainSampler(Sampler):
+    """The kernel is tuned in the warm-up, and frozen while draws are recorded."""
 
-
-class LatentOptions(ChainOptions):
-    kernel: LatentKernelName = "auto"
-
-    def points_per_chain(self) -> tuple[int, int]:
-        return 1, 20
-
-
-class ChainSampler(Sampler[Chains]):
-    """Chains that start at rest in every mode."""
-
-    saved: ClassVar[tuple[str, ...]] = (*Sampler.saved, "warmed", "warmup")
-    result_type = Chains
+    sharded = ("state",)
 
     def __init__(
-        self, setup: Setup, request: Request, flow: Flow | None, options: ChainOptions
+        self, method: ChainMethod, setup: Setup, request: Request, flow: Flow | None
     ) -> None:
-        super().__init__(setup, request, flow)
-        chains = options.chain_count(setup, request.draws)
+        super().__init__(method.name, setup, request, flow)
+        self.saved = Sampler.saved | names("warmed", "warmup", "state", **method.stored)
+        self.fixes_device = method.fixes_device
+        chains = method.chain_count(setup, request.draws)
         self.recorder = Recorder(setup, request, chains, as_chains=True)
         # A chain that passes the checks relaxes in a twentieth of its length.
         self.warmed, self.warmup = 0, max(MIN_WARMUP, self.recorder.rows_left // 5)
+        start = ChainStart(setup, self.prober, chains, request.draws, self.generator)
+        self.kernel, points = method.compose(start)
+        self.state, self.entered = self.kernel.start(points), start.entered
+        self.steps_at_once = max(1, start.steps_in_a_batch() // self.kernel.draws_per_step)
 
     @property
     def warming_up(self) -> bool:
         return self.warmed < self.warmup
 
-    def steps_at_once(self, points_per_step: int) -> int:
-        """As many as fill a batch."""
-        batch = batch_size(self.setup.system.dim, self.setup.device)
-        return min(max(1, batch // points_per_step), MOST_STEPS_AT_ONCE)
-
-    def settled(self, own: Kernel | None = None) -> tuple[Tensor, LocalMoves]:
-        """This rank's share of the starting points, and tuned local moves."""
-        setup, chains = self.setup, self.recorder.width
-        if self.prober and not own:  # so that the probes know every basin that a chain is in
-            starts = self.prober.starts(chains, self.recorder.goal)
-            return self.ranks.share(starts), self.prober.walkers.moves
-        points, moves, entered = settle_share(
-            setup, setup.system.log_prob, chains, self.generator, own
-        )
-        self.entered = entered.cpu()
-        return points[: chains // self.ranks.size], moves
-
-    def local_moves(self, options: ChainOptions) -> tuple[Tensor, LocalMoves]:
-        """The same with the kernel that was asked for."""
-        system, device = self.setup.system, self.setup.device
-        name = options.kernel_for(system, system.local_kernel(device))
-        own = system.own_kernels(system.log_prob, device)
-        if name not in own:
-            return self._generic_moves(name, options.leapfrog_steps)
-        points, moves = self.settled(own["cluster"])  # which is quicker than HMC, and crosses wells
-        if name == "cluster":
-            return points, moves
-        kernel = with_length(own[name], options.leapfrog_steps)
-        return replace(moves, kernel=kernel).warmed_up(points, self.generator)
-
-    def _generic_moves(self, name: str, leapfrog_steps: int | None) -> tuple[Tensor, LocalMoves]:
-        points, tuned = self.settled()
-        system, speedups = self.setup.system, self.setup.uncompiled(None)
-        if KERNELS.get(name) is type(tuned.kernel) and not leapfrog_steps:  # tuned already
-            target = speedups.target(tuned.kernel.target)
-            return points, replace(tuned, kernel=replace(tuned.kernel, target=target))
-        coordinates = Composite([]) if name.startswith("plain_") else tuned.preconditioner
-        target = speedups.target(pullback(system.log_prob, coordinates))
-        kernel = make_kernel(name.removeprefix("plain_"), target, leapfrog_steps)
-        return LocalMoves(kernel, coordinates, tuned.stride).warmed_up(points, self.generator)
-
-
-class KernelSampler(ChainSampler):
-    """Runs one local kernel, which is tuned in the warm-up and then frozen."""
-
-    saved: ClassVar[tuple[str, ...]] = (*ChainSampler.saved, "kernel", "state")
-    sharded = ("state",)
-    kernel: Kernel
-    state: State
-
-    @abstractmethod
-    def record(self, visited: State, acceptance: Tensor) -> None:
-        """Take several steps' states at once, flat in the order (draw, chain)."""
-
     def advance(self) -> None:
-        rows = self.steps_at_once(len(self.state.position))
-        if self.warming_up:
-            for _ in range(min(rows, self.warmup - self.warmed)):
-                self.state, acceptance = self.kernel.step(self.state, self.generator)
-                self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
-                self.warmed += 1
-            return
-        count = min(rows * self.kernel.batches_at_once, self.recorder.rows_left)
-        results = self.kernel.run(self.state, count, self.generator)
-        self.state = results[-1][0]
-        for first in range(0, count, rows):
-            batch = [(s.position, s.log_prob, a.float()) for s, a in results[first : first + rows]]
-            position, log_prob, acceptance = map(joined, zip(*batch, strict=True))
-            self.record(State(position, log_prob), acceptance)
+        if redraw := self.setup.system.kernels.redraw:
+            points, _ = self.kernel.located(self.state)
+            self.state = self.kernel.start(redraw(points, self.generator))
+        self._warm_up() if self.warming_up else self._record()
+
+    def _warm_up(self) -> None:
+        for _ in range(self._steps_towards(self.warmup - self.warmed)):
+            self.state, acceptance = self.kernel.step(self.state, self.generator)
+            self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
+            self.warmed += self.kernel.draws_per_step
+
+    def _record(self) -> None:
+        steps = self._steps_towards(self.recorder.rows_left, self.kernel.batches_at_once)
+        for state, visits in self.kernel.run(self.state, steps, self.generator):
+            self.state = state
+            columns = {key: rows for key, rows in visits._asdict().items() if rows is not None}
+            self.recorder.add(**columns)
+
+    def _steps_towards(self, draws: int, batches: int = 1) -> int:
+        return min(batches * self.steps_at_once, math.ceil(draws / self.kernel.draws_per_step))

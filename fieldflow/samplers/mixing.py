@@ -8,7 +8,7 @@ import torch
 from fieldflow.core.errors import InputError
 from fieldflow.core.job import entry_point
 from fieldflow.core.options import Draws, NonNegative, Positive
-from fieldflow.core.system import System
+from fieldflow.core.system import Definition
 from fieldflow.core.target import value_and_gradient
 from fieldflow.estimation.statistics import bulk_ess
 from fieldflow.flows.foreign import AnyFlow
@@ -33,7 +33,7 @@ class MixingBound(NamedTuple):
 
 @entry_point
 def mixing_bound(
-    system: System,
+    system: Definition,
     flow: AnyFlow,
     *,
     radius: Positive | None = None,
@@ -41,28 +41,22 @@ def mixing_bound(
     seed: NonNegative = 0,
 ) -> MixingBound:
     """In a ball about the target's mean, which by default holds 99% of its mass."""
-    if not system.differentiable:
-        raise InputError("the mixing bound needs a log density with a gradient")
     setup, flow = setup_for(system, flow, seed, False)
-    typical = flow_mcmc(
-        system,
-        flow,
-        draws=4 * PROBES,
-        chains=PROBES,
-        flow_steps=4,
-        seed=seed,
-        keep_configurations=True,
-    ).configurations
+    ensemble = setup.system.ensemble
+    if not ensemble.has_gradient():
+        raise InputError("the mixing bound needs a log density with a gradient")
+    options = {"draws": 4 * PROBES, "chains": PROBES, "flow_steps": 4, "seed": seed}
+    typical = flow_mcmc(system, flow, keep_configurations=True, **options).configurations
     assert typical is not None
-    points = system.points(typical.transpose(0, 1).flatten(0, 1)).to(setup.device)
+    points = ensemble.space.points(typical.transpose(0, 1).flatten(0, 1)).to(setup.device)
     centre = points.mean(0)
     radius = radius or (points - centre).norm(dim=1).quantile(MASS_IN_BALL).item()
 
+    def log_weight(points: torch.Tensor) -> torch.Tensor:
+        return ensemble.log_prob(points) - flow.log_prob(points)
+
     def slope(offsets: torch.Tensor) -> torch.Tensor:
-        gradient = value_and_gradient(
-            lambda x: system.log_prob(x) - flow.log_prob(x), centre + offsets
-        )[1]
-        return gradient.nan_to_num(0, 0, 0)
+        return value_and_gradient(log_weight, centre + offsets)[1].nan_to_num(0, 0, 0)
 
     def within(offsets: torch.Tensor) -> torch.Tensor:
         return offsets * (radius / offsets.norm(dim=1, keepdim=True)).clamp(max=1)

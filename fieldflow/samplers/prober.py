@@ -16,11 +16,10 @@ from fieldflow.core.flow import Flow
 from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
 from fieldflow.core.speedups import EAGER
-from fieldflow.estimation.probes import CLUSTERS, WALKERS
+from fieldflow.estimation.probes import CROSSING, WALKERS
 from fieldflow.kernels.basins import weigh_basins
-from fieldflow.kernels.independence import Weighted
-from fieldflow.kernels.kernel import Kernel
-from fieldflow.kernels.proposals import Proposals
+from fieldflow.kernels.local import LocalKernel
+from fieldflow.kernels.proposals import Proposals, Weighted
 from fieldflow.kernels.walkers import Settled, settle_walkers
 
 PILOT_DRAWS, HEAVY_DRAWS = 1024, 64
@@ -81,12 +80,12 @@ class Prober:
     def _probes(self, draws: int) -> dict[str, Probes]:
         """By source, enough to judge that many draws."""
         system, found, needs_walkers = self.system, {}, True
-        if system.local_kernel(CPU) == "cluster":
-            kernel = system.own_kernels(system.log_prob, self.setup.device)["cluster"]
-            trace = self._trace(self._settled(CLUSTERS, kernel), draws, CLUSTERS)
-            found[CLUSTERS] = self._thinned(self._rows(trace))
-            # Clusters leave a rare state at once, where local steps stay in it.
-            needs_walkers = bool(system.in_states(trace[-1]).float().mean(0).min() < RARE_STATE)
+        if (crossing := system.kernels.crossing) and system.kernels.usually_cross(CPU):
+            kernel = system.kernels.own(self.setup.device)[crossing]
+            trace = self._trace(self._settled(CROSSING, kernel), draws, CROSSING)
+            found[CROSSING] = self._thinned(self._rows(trace))
+            # These chains leave a rare state at once, where local steps stay in it.
+            needs_walkers = any(system.states.contain(trace[-1]).float().mean(0) < RARE_STATE)
         if needs_walkers:
             found[WALKERS] = self._by_walkers(draws)[0]
         # One heavy draw of the pilot would pass for a whole mode, so the heaviest count alike.
@@ -94,7 +93,7 @@ class Prober:
         if (weights := self._pilot.log_weight.minimum(cap).softmax(0)).isfinite().all():
             marks = (torch.arange(PILOT_DRAWS, device=weights.device) + 0.5) / PILOT_DRAWS
             chosen = torch.searchsorted(weights.cumsum(0), marks)
-            for symmetry, images in system.images(self._pilot.points[chosen]).items():
+            for symmetry, images in system.explorer.images(self._pilot.points[chosen]).items():
                 found[symmetry] = self._thinned(self._rows(images[None])._replace(walker=chosen))
         return found
 
@@ -111,7 +110,7 @@ class Prober:
         least, most = (torch.full_like(second, bound) for bound in (-math.inf, math.inf))
         if len(suspects):
             generator = self.setup.shared_stream("basins")
-            basins = weigh_basins(self.walkers.moves, trace[-SHORTEST_TRACE:, suspects], generator)
+            basins = weigh_basins(self.walkers.kernel, trace[-SHORTEST_TRACE:, suspects], generator)
             # Annealing that ends among the flow's draws has weighed some other basin.
             stayed = self._excess(self._weighed(basins.found)) > 0
             least[suspects], most[suspects] = basins.lower.where(stayed, -math.inf), basins.upper
@@ -120,7 +119,7 @@ class Prober:
 
     def _excess(self, weighed: Weighted) -> Tensor:
         """By how much each log weight is beyond those that the flow draws in the same state."""
-        limits = weighed.log_weight.new_full((len(self.system.state_names) + 1,), -math.inf)
+        limits = weighed.log_weight.new_full((len(self.system.states.names) + 1,), -math.inf)
         strata = self._strata(self._pilot.points)
         for stratum in strata.unique():
             drawn = self._pilot.log_weight[strata == stratum]
@@ -132,17 +131,18 @@ class Prober:
     def _pilot(self) -> Weighted:
         return self.proposals.draw(PILOT_DRAWS, self.setup.shared_stream("pilot"))
 
-    def _settled(self, source: str, kernel: Kernel | None = None) -> Settled:
+    def _settled(self, source: str, kernel: LocalKernel | None = None) -> Settled:
         system, generator = self.system, self.setup.shared_stream(source)
-        count, dtype = system.coverage_walkers, self.setup.dtype
+        count, dtype = system.explorer.walkers, self.setup.dtype
         return settle_walkers(system, system.log_prob, count, dtype, generator, kernel)
 
     def _trace(self, walkers: Settled, draws: int, source: str) -> Tensor:
         """(move, walker, dim). What can matter to an estimate shrinks as its error does."""
-        wanted = self.system.probes_per_root_draw(source == CLUSTERS) * math.sqrt(draws)
+        explorer = self.system.explorer
+        wanted = (explorer.crossing_probes if source == CROSSING else explorer.probes) * draws**0.5
         moves = round(min(wanted, MOST_NUMBERS / self.system.dim) / len(walkers.points))
         generator = self.setup.shared_stream(f"trace of {source}")
-        return walkers.moves.trace(walkers.points, max(SHORTEST_TRACE, moves), generator)
+        return walkers.kernel.trace(walkers.points, max(SHORTEST_TRACE, moves), generator)
 
     def _weighed(self, points: Tensor) -> Weighted:
         parts = points.split(self.proposals.batch)
@@ -156,7 +156,7 @@ class Prober:
 
     def _strata(self, points: Tensor) -> Tensor:
         """The first named state that holds each point, or the number of states if none does."""
-        inside = torch.cat([self.system.in_states(p) for p in points.split(self.proposals.batch)])
+        inside = torch.cat([*map(self.system.states.contain, points.split(self.proposals.batch))])
         return pad(inside, (0, 1), value=True).int().argmax(1)
 
     def _thinned(self, probes: Probes) -> Probes:

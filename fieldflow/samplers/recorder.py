@@ -12,9 +12,11 @@ from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Withheld
+from fieldflow.core.observables import population
 from fieldflow.core.portable import Portable
 from fieldflow.core.runtime import CPU, require_memory
 from fieldflow.core.setup import Setup
+from fieldflow.core.snapshots import names
 from fieldflow.estimation.chunks import CONFIGURATIONS, KEPT, NOTES, PROBES, SERIES, Chunk
 from fieldflow.estimation.observables import Observable, evaluate
 from fieldflow.samplers.prober import Prober, Probes
@@ -66,9 +68,11 @@ class Recorder:
     on the draws alone, never on a checkpoint, so a resumed run sums them in the same order.
     """
 
-    saved = ("chains", "count", "goal", "stride", "keeps_until", "bytes", "tail", "written")
+    saved = names("chains", "count", "goal", "stride", "keeps_until", "bytes", "tail", "written")
 
-    def __init__(self, setup: Setup, request: Request, width: int, as_chains: bool) -> None:
+    def __init__(
+        self, setup: Setup, request: Request, width: int, as_chains: bool, group: int = 1
+    ) -> None:
         self.system, self.ranks, self.request = setup.system, setup.ranks, request
         self.observables = {name: Portable(own) for name, own in request.observables.items()}
         self.width, self.chains = width, width if as_chains else 1
@@ -78,11 +82,14 @@ class Recorder:
         self.notes = {
             "rounding": np.array(torch.finfo(setup.dtype).eps / 2),
             "seed": np.array(str(setup.seed)),  # it may not fit in 64 bits
-            "population": np.array(1),
+            "population": np.array(group),  # consecutive draws that depend on each other
         }
         self.pending: defaultdict[str, list[Tensor]] = defaultdict(list)  # on the device
         self.tail: dict[str, np.ndarray] = {}  # on the leader, in flat rows
         self.bytes = self.written = 0
+
+    def restored(self) -> None:
+        self.goal = self.request.draws  # which an extension has raised
 
     @property
     def rows_left(self) -> int:
@@ -100,7 +107,7 @@ class Recorder:
         batch[KEPT] = torch.zeros(rows, width, dtype=torch.bool)
         batch[KEPT][kept] = True
         if len(chosen := points.unflatten(0, (-1, width))[kept]):
-            configurations = system.configurations(chosen.flatten(0, 1))
+            configurations = system.space.configurations(chosen.flatten(0, 1))
             batch[CONFIGURATIONS] = configurations.unflatten(0, (-1, width)).clone()
         for key, values in batch.items():
             self.pending[key].append(values)
@@ -141,12 +148,13 @@ class Recorder:
 
     def _series(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         system = self.system
-        series, in_states = system.observe_with_states(points, log_prob)
-        for state, inside in zip(system.state_names, in_states.T, strict=True):
-            series[f"population.{state}"] = inside
+        series, states = system.observables.measure(points, log_prob), system.states
+        quicker = states.from_observables
+        members = quicker(series) if quicker else states.contain(points)
+        series |= dict(zip(map(population, states.names), members.T, strict=True))
         if self.observables:
-            taken = [*series, *system.quantities]
-            series |= evaluate(self.observables, system.configurations(points), taken)
+            taken = [*series, *system.definition.quantities]
+            series |= evaluate(self.observables, system.space.configurations(points), taken)
         return {SERIES + name: values for name, values in series.items()}
 
     def _arrays(self, evidence: Evidence) -> dict[str, np.ndarray]:
@@ -161,7 +169,7 @@ class Recorder:
             points = columns.pop("points")
             columns |= self._series(points, columns.pop("log_prob"))
             if self.request.configurations:
-                columns[CONFIGURATIONS] = self.system.configurations(points)
+                columns[CONFIGURATIONS] = self.system.space.configurations(points)
             arrays |= {PROBES + key: values.cpu().numpy() for key, values in columns.items()}
             counts = [len(probes.points) for probes in sources.values()]
             arrays[f"{PROBES}source"] = np.repeat(list(sources), counts)

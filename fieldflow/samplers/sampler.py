@@ -1,7 +1,6 @@
 """What the samplers share."""
 
 from abc import abstractmethod
-from typing import ClassVar, Generic, TypeVar
 
 import torch
 from torch import nn
@@ -11,31 +10,28 @@ from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.core.options import Compile
 from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
+from fieldflow.core.snapshots import names
+from fieldflow.core.system import Definition
 from fieldflow.estimation.probes import WALKERS
-from fieldflow.estimation.samples import Samples
 from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.storage import fingerprint
 from fieldflow.samplers.prober import Prober, Probes
 from fieldflow.samplers.recorder import Evidence, Recorder, Request
 
-Result = TypeVar("Result", bound=Samples)
-
 MOST_DRIFT = 1e-4  # in log q, or four roundings for each coordinate if that is more
 
 
-class Sampler(Job, Generic[Result]):
+class Sampler(Job):
     """Warms up, then records rows of draws until the recorder reaches its goal."""
 
-    saved: ClassVar[tuple[str, ...]] = (*Job.saved, "generator", "recorder")
-    result_type: type[Result]
+    saved = names("seconds", "generator", "recorder")
     recorder: Recorder
 
-    def __init__(self, setup: Setup, request: Request, flow: Flow | None) -> None:
+    def __init__(self, name: str, setup: Setup, request: Request, flow: Flow | None) -> None:
         super().__init__(setup.ranks)
-        self.setup, self.generator = setup, setup.own_stream(self.name)
-        self.prober = flow and (request.prober or Prober(setup, flow))
-        self.entered = torch.zeros(len(setup.system.state_names), dtype=torch.bool)
+        self.name, self.setup, self.generator = name, setup, setup.own_stream(name)
+        self.prober = (request.prober or Prober(setup, flow)) if flow else None
+        self.entered = torch.zeros(len(setup.system.states.names), dtype=torch.bool)
 
     @property
     def warming_up(self) -> bool:
@@ -49,13 +45,10 @@ class Sampler(Job, Generic[Result]):
     def progress(self) -> float:
         return self.recorder.count / self.recorder.goal
 
-    @property
-    def note(self) -> str:
-        return "warm-up" if self.warming_up else ""
-
     def step(self) -> None:
         with torch.no_grad():
             self.advance()
+        self.note = "warm-up" if self.warming_up else ""
         self.tick()
         self.recorder.flush_if_due(self.seconds, self._evidence)
         self.start_clock()  # the checks' time is not the sampler's
@@ -67,7 +60,7 @@ class Sampler(Job, Generic[Result]):
     @torch.no_grad()
     def _evidence(self, draws: int) -> Evidence:
         system, entered = self.setup.system, self.entered
-        flaw = Withheld(reason, Cause.DIVERGENCE) if (reason := system.flaw()) else None
+        flaw = Withheld(reason, Cause.DIVERGENCE) if (reason := system.explorer.flaw()) else None
         if not (prober := self.prober):
             return Evidence({}, entered, flaw)
         if prober.drift > max(MOST_DRIFT, 4 * torch.finfo(self.setup.dtype).eps * system.dim):
@@ -78,7 +71,7 @@ class Sampler(Job, Generic[Result]):
             )
         found = {source: self.reweighed(probes) for source, probes in prober.probes(draws).items()}
         for source, probes in found.items():
-            entered = entered | system.in_states(probes.points).any(0).cpu()
+            entered = entered | system.states.contain(probes.points).any(0).cpu()
             if source == WALKERS:
                 entered = entered | prober.walkers.entered.cpu()
         return Evidence(found, entered, flaw, fingerprint(prober.proposals.flow))
@@ -89,14 +82,12 @@ class Sampler(Job, Generic[Result]):
     def prepare_to_save(self) -> None:
         self.recorder.collect()
 
-    def run(self, progress: bool) -> Result:
-        self.finish(progress)
-        return self.result_type(self.setup.system, self.recorder.request.chunks)
 
-
-def setup_for(system: System, given: nn.Module, seed: int, compile: Compile) -> tuple[Setup, Flow]:
+def setup_for(
+    definition: Definition, given: nn.Module, seed: int, compile: Compile
+) -> tuple[Setup, Flow]:
     """Samplers run where the flow is."""
     flow = as_flow(given)
-    flow.require_dim(system.dim)
-    system.align_with(flow)
-    return Setup(system, seed, flow.device, flow.dtype, compile), flow
+    flow.require_dim(definition.dim)
+    setup = Setup(definition.system, seed, flow.device, flow.dtype, compile)
+    return setup.matching(flow.state_dict()), flow

@@ -12,8 +12,9 @@ from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job, entry_point
 from fieldflow.core.options import Count, Device, NonNegative, Positive, Precision
 from fieldflow.core.ranks import ALONE
-from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
+from fieldflow.core.setup import CarryOut, Setup, directly
+from fieldflow.core.snapshots import names
+from fieldflow.core.system import Definition, System
 from fieldflow.flows.foreign import AnyFlow, as_flow
 from fieldflow.kernels.walkers import FILL_EVERY_MODE
 from fieldflow.training.optimizer import GuardedAdam, flat
@@ -27,7 +28,7 @@ STEPS_BETWEEN_LOOKS = 20
 
 @entry_point
 def fit(
-    system: System,
+    system: Definition,
     configurations: Any,
     *,
     flow: AnyFlow | None = None,
@@ -38,22 +39,28 @@ def fit(
     precision: Precision = "auto",
     progress: bool = False,
 ) -> Flow:
-    """Fit the system's flow, or a copy of `flow`, to an array or an MDTraj trajectory.
+    """Fit the system's flow, or a copy of `flow`, to an array of configurations or a trajectory.
 
     The samples need not be in equilibrium: give the result to `train`, which mends that.
     """
     setup = Setup.of(system, seed, device, precision)
-    data = torch.as_tensor(getattr(configurations, "xyz", configurations))
-    fitting = Fitting(setup, data, None if flow is None else as_flow(flow), steps, learning_rate)
-    fitting.finish(progress)
-    return fitting.result()
+    data = torch.as_tensor(system.configurations_in(configurations))
+    start = None if flow is None else as_flow(flow)
+    return fitted(setup, data, start, steps, learning_rate, directly(progress))
+
+
+def fitted(
+    setup: Setup, data: Tensor, start: Flow | None, steps: int, rate: float, carry_out: CarryOut
+) -> Flow:
+    setup = setup.matching(start.state_dict() if start else {})
+    return carry_out("fit", setup, lambda setup: Fitting(setup, data, start, steps, rate)).result()
 
 
 class Fitting(Job):
     """Keeps the weights that did best on the last tenth of the samples. Every rank does it all."""
 
     name = "fit"
-    saved = (*Job.saved, "flow", "optimizer", "generator", "done", "best", "best_weights")
+    saved = names("seconds", "flow", "optimizer", "generator", "done", "best", "best_weights")
 
     def __init__(
         self, setup: Setup, data: Tensor, start: Flow | None, steps: int, learning_rate: float
@@ -61,15 +68,14 @@ class Fitting(Job):
         super().__init__(setup.ranks)
         setup = replace(setup, ranks=ALONE)
         system, self.generator = setup.system, setup.shared_stream(self.name)
-        self.system = system
-        self.flow, _, moves = first_flow(
+        self.flow, _, kernel = first_flow(
             setup, system.log_prob, FILL_EVERY_MODE, start, self.generator
         )
         points = usable_points(system, data).to(setup.device, setup.dtype)
         if not any(weight.requires_grad for weight in self.flow.parameters()):
             raise InputError("fit: the flow has no weights to fit")
         # A few exact steps widen coordinates that dynamics held fixed, such as constrained bonds.
-        parts = [moves.move(part, RELAXING_STEPS, self.generator)[0] for part in points.split(1024)]
+        parts = [kernel.moved(p, RELAXING_STEPS, self.generator)[0] for p in points.split(1024)]
         self.points, self.held_out = torch.cat(parts).tensor_split([9 * len(points) // 10])
         self.optimizer, self.schedule = GuardedAdam(self.flow), Schedule(steps, None)
         self.learning_rate, self.done = learning_rate, 0
@@ -80,13 +86,7 @@ class Fitting(Job):
         return self.schedule.progress(self.done, 0.0)[0]
 
     def restored(self) -> None:
-        system = self.system
-        system.align_with(self.flow)
         self.optimizer.attach(self.flow)
-        if not system.log_prob(self.points[:1]).isfinite():  # the coordinates' ranges have moved
-            self.points, self.held_out = (
-                system.points(system.configurations(part)) for part in (self.points, self.held_out)
-            )
 
     def step(self) -> None:
         device, weights = self.points.device, self.optimizer.parameters
@@ -111,17 +111,17 @@ class Fitting(Job):
 
 
 def usable_points(system: System, data: Tensor) -> Tensor:
-    shape = system.configuration_shape
+    shape = system.space.shape
     if tuple(data.shape[-len(shape) :]) != shape:
         raise InputError(f"samples: have shape {tuple(data.shape)}, and should end in {shape}")
     data = data.reshape(-1, *shape)
     if len(data) < FEWEST:
         raise InputError(f"samples: there are {len(data)}, and {FEWEST} are needed")
-    points = system.points(data[:: math.ceil(len(data) / MOST)].double().cpu())
+    points = system.space.points(data[:: math.ceil(len(data) / MOST)].double().cpu())
     possible = torch.cat([system.log_prob(part) for part in points.split(1024)]).isfinite()
     if not possible.all():
         raise InputError(
-            f"samples: the density is zero at {int((~possible).sum())} of them. They must lie "
-            "within the bounds, or be in nm with the atom order and stereochemistry of the system"
+            f"samples: the density is zero at {int((~possible).sum())} of them. They must be "
+            "configurations that the system allows, in its units and in its order"
         )
     return points

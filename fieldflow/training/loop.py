@@ -1,14 +1,14 @@
 """Training a flow from nothing but the system, or from an earlier flow."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from fieldflow.core.flow import Flow, TrainingRecord
-from fieldflow.core.job import Job, entry_point
+from fieldflow.core.job import Job, listing_options
 from fieldflow.core.options import (
     BatchSize,
     Compile,
@@ -18,8 +18,9 @@ from fieldflow.core.options import (
     Precision,
     Section,
 )
-from fieldflow.core.setup import Setup
-from fieldflow.core.system import System
+from fieldflow.core.setup import CarryOut, Setup, directly
+from fieldflow.core.snapshots import names
+from fieldflow.core.system import Definition
 from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import Weights
 from fieldflow.flows.foreign import AnyFlow, as_flow
@@ -34,37 +35,31 @@ PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each 
 FEWEST_WALKERS_PER_RANK = 8
 SMALLER_STEPS, SMALLER_SHARE = 600, 0.25  # the most that a smaller system gets of the budget
 
-RareFactor = Annotated[Positive, Field(le=2)]
-
 
 class TrainOptions(Section):
     steps: NonNegative | None = None
     seconds: Positive | None = None
     walkers: BatchSize | None = None
     learning_rate: Positive = 0.02
-    rare_factor: RareFactor = 1.0
+    rare_factor: Annotated[Positive, Field(le=2)] = 1.0
 
     def require_room(self, setup: Setup) -> None:
         """A step takes the draws through the flow and back, and the walkers back."""
-        walkers = self.walkers or setup.system.training_style.walkers
+        walkers = self.walkers or setup.system.recipe.walkers
         setup.require_room("train.walkers", 3 * walkers * (self.steps != 0), 20 * walkers)
 
 
-@entry_point
+@partial(listing_options, options=TrainOptions)
 def train(
-    system: System,
+    system: Definition,
     *,
     flow: AnyFlow | None = None,
-    steps: NonNegative | None = None,
-    seconds: Positive | None = None,
-    walkers: BatchSize | None = None,
-    learning_rate: Positive = 0.02,
-    rare_factor: RareFactor = 1.0,
     seed: NonNegative = 0,
     device: Device = "auto",
     precision: Precision = "auto",
     compile: Compile = "auto",
     progress: bool = False,
+    **options: Any,
 ) -> Flow:
     """Train the system's own flow, or a copy of `flow`. The result's `record` says how it went.
 
@@ -75,71 +70,62 @@ def train(
     """
     setup = Setup.of(system, seed, device, precision, compile)
     start = None if flow is None else as_flow(flow)
-    options = TrainOptions(
-        steps=steps,
-        seconds=seconds,
-        walkers=walkers,
-        learning_rate=learning_rate,
-        rare_factor=rare_factor,
-    )
-    return trained(setup, options, start, lambda job: job.finish(progress)).result()
+    return trained(setup, TrainOptions(**options), start, directly(progress)).result()
 
 
 def trained(
     setup: Setup,
     options: TrainOptions,
     start: Flow | None,
-    finish: Callable[[Job], None],
+    carry_out: CarryOut,
     name: str = "train",
 ) -> "Training":
     """The finished training, after that of any smaller system from which it is better to start."""
     options.require_room(setup)
     earlier = None
-    if start is None and options.steps != 0 and (smaller := setup.system.smaller()):
+    if start is not None:
+        setup = setup.matching(start.state_dict())
+    elif options.steps != 0 and (smaller := setup.system.recipe.smaller()):
         budget = {
             "steps": min(SMALLER_STEPS, options.steps or SMALLER_STEPS),
             "seconds": options.seconds and SMALLER_SHARE * options.seconds,
         }
-        first = replace(setup, system=smaller), options.model_copy(update=budget)
-        earlier = trained(*first, None, finish, f"train_{smaller.dim}")
+        first = replace(setup, system=smaller.system), options.model_copy(update=budget)
+        earlier = trained(*first, None, carry_out, f"train_{smaller.dim}")
         start = earlier.trainer.flow
-    training = Training(setup, options, start, name)
-    if earlier:  # its time counts against the budget
-        training.seconds = earlier.seconds
-        training.trainer.evaluations += earlier.evaluations
-    finish(training)
-    return training
+    return carry_out(name, setup, lambda setup: Training(setup, options, start, name, earlier))
 
 
 class Training(Job):
-    saved = (*Job.saved, "trainer", "schedule", "mismatches")
+    saved = names("seconds", "trainer", "schedule", "mismatches")
 
-    def __init__(self, setup: Setup, options: TrainOptions, start: Flow | None, name: str) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        options: TrainOptions,
+        start: Flow | None,
+        name: str,
+        earlier: "Training | None" = None,
+    ) -> None:
+        """The time and the evaluations of an `earlier` training count towards this one's."""
         super().__init__(setup.ranks)
-        self.name, self.system = name, setup.system
-        system, ranks, style = setup.system, setup.ranks, setup.system.training_style
+        self.name, self.seconds = name, earlier.seconds if earlier else 0.0
+        system, ranks, recipe = setup.system, setup.ranks, setup.system.recipe
         self.learning_rate = options.learning_rate
-        self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else style.hottest)
-        self.target = CountedTarget(system.log_prob, style.setup_evaluations)
-        count = max(options.walkers or style.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
+        self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else recipe.hottest)
+        self.target = CountedTarget(system.log_prob, recipe.setup_evaluations)
+        count = max(options.walkers or recipe.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
         count, own = ranks.rounded(count), setup.own_stream(name)
-        flow, points, moves = first_flow(
-            setup,
-            self.target,
-            count,
-            start,
-            own,
-            as_it_is=options.steps == 0,
-        )
+        flow, points, kernel = first_flow(setup, self.target, count, start, own, options.steps == 0)
         if not any(weight.requires_grad for weight in flow.parameters()):
             self.schedule = Schedule(steps=0, seconds=None)
         passes = (options.steps or 0) * PASSES_PER_STEP * count
         speedups = setup.speedups(flow, passes, options.seconds or 0.0)
         rare_states = RareStates(system, points, options.rare_factor)
         walkers = points[: count // ranks.size]
-        self.trainer = Trainer(system, flow, walkers, moves, rare_states, own, speedups, ranks)
-        self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in a ring
-        self._note = ""
+        self.trainer = Trainer(system, flow, walkers, kernel, rare_states, own, speedups, ranks)
+        self.trainer.evaluations += earlier.evaluations if earlier else 0
+        self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in rotation
 
     @property
     def progress(self) -> float:
@@ -149,15 +135,6 @@ class Training(Job):
     def evaluations(self) -> int:
         return self.ranks.size * self.target.evaluations + self.trainer.evaluations
 
-    @property
-    def note(self) -> str:
-        return self._note
-
-    def restored(self) -> None:
-        self.system.align_with(self.trainer.flow)
-        self.trainer.optimizer.attach(self.trainer.flow)
-        self.trainer.rare_states.restored()
-
     def step(self) -> None:
         now = self.trainer.steps, self.seconds
         rate = self.learning_rate * self.schedule.rate_factor(*now)
@@ -165,7 +142,7 @@ class Training(Job):
         if (steps := self.trainer.steps) % GLANCE == 0:
             mismatch = self.mismatches.nanmean().item()
             self.schedule.observe(steps, self.seconds, mismatch)
-            self._note = f"step {steps}, mismatch {mismatch:.4f}"
+            self.note = f"step {steps}, mismatch {mismatch:.4f}"
 
     def metrics(self) -> dict[str, float]:
         now = self.trainer.steps, self.seconds

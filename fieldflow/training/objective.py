@@ -11,7 +11,7 @@ def reverse_kl_forces(flow_score: Tensor, target_score: Tensor, log_prob: Tensor
     """d KL(q || p) / d draws, given grad log q, grad log p and log p at the draws.
 
     This is the path gradient (Vaitl et al. 2022). It fits the shape of each mode, and is blind to
-    their relative weights. No one draw, such as a clash of atoms, may outweigh the rest.
+    their relative weights. No one draw with a huge force may outweigh the rest.
     """
     forces = flow_score - target_score
     size = forces.norm(dim=1, keepdim=True)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import vector_to_parameters
 
 from fieldflow.core.flow import Part
+from fieldflow.core.snapshots import names
 
 MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
 CLIP_RATIO = 2.0
@@ -24,7 +25,7 @@ class GuardedAdam:
     the device for the answer, and it imports the compiler, which takes seconds.
     """
 
-    saved = ("mean", "variance", "usual_norm", "taken", "skipped")
+    saved = names("mean", "variance", "usual_norm", "taken", "skipped")
 
     def __init__(self, model: nn.Module) -> None:
         self.attach(model)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+from fieldflow.core.snapshots import names
+
 RAMP_STEPS = 30
 WINDOW, GLANCE = 150, 50  # steps over which the mismatch is averaged, and between looks at it
 # A window stalls if the mismatch falls by less than this share of it plus this amount.
@@ -27,7 +29,7 @@ class Schedule:
     best: float = math.inf
     stalls: int = 0
 
-    saved: ClassVar = ("best", "stalls")
+    saved: ClassVar = names("best", "stalls")
 
     def observe(self, step: int, elapsed: float, mismatch: float) -> None:
         """Take the mean mismatch of the latest window."""

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from fieldflow.core.flow import Flow
 from fieldflow.core.ranks import ALONE, Ranks
+from fieldflow.core.snapshots import names
 from fieldflow.core.speedups import EAGER, Speedups, compiled
 from fieldflow.core.system import System
-from fieldflow.core.target import CountedTarget, pullback, tempered, value_and_gradient
-from fieldflow.kernels.independence import Weighted, independence_moves
-from fieldflow.kernels.walkers import LocalMoves
+from fieldflow.core.target import CountedTarget, flattened, pullback, value_and_gradient
+from fieldflow.kernels.compositions import PulledBack
+from fieldflow.kernels.independence import independence_moves
+from fieldflow.kernels.proposals import Weighted
 from fieldflow.training.objective import excess, forward_kl_factors, reverse_kl_forces
 from fieldflow.training.optimizer import GuardedAdam, flat
 from fieldflow.training.rare_states import RareStates
@@ -26,32 +28,35 @@ class Trainer:
     """A flow and the persistent walkers that it learns from. A step never waits for the device."""
 
     sharded = ("walkers", "walker_log_prob")
-    saved = (*sharded, "flow", "optimizer", "rare_states", "generator", "steps", "evaluations")
+    saved = names(*sharded, "flow", "optimizer", "rare_states", "generator", "steps", "evaluations")
 
     def __init__(
         self,
         system: System,
         flow: Flow,
         walkers: Tensor,
-        moves: LocalMoves,
+        kernel: PulledBack,
         rare_states: RareStates,
         generator: torch.Generator,
         speedups: Speedups = EAGER,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.flow, self.moves, self.generator, self.ranks = flow, moves, generator, ranks
+        self.flow, self.kernel, self.generator, self.ranks = flow, kernel, generator, ranks
         self.rare_states, self.walkers = rare_states, walkers
         self.walker_log_prob = system.log_prob(self.walkers)
         self.optimizer = GuardedAdam(flow)
-        self.differentiable = system.differentiable
+        self.differentiable = system.ensemble.has_gradient()
         self.steps, self.evaluations = 0, ranks.size * len(self.walkers)
 
         self.target = compiled(system.log_prob, speedups.compiling)
-        compiles_flow = speedups.compiling and system.training_style.compiles_flow
+        compiles_flow = speedups.compiling and system.recipe.compiles
         self.push = compiled(flow.forward, compiles_flow)
         self.log_q = compiled(flow.log_prob, compiles_flow)
         self.gradient = speedups.replayed(self._gradient)
         self.walker_target = speedups.target(system.log_prob)
+
+    def restored(self) -> None:
+        self.optimizer.attach(self.flow)
 
     def step(self, learning_rate: float, temperature: float = 1.0) -> Tensor:
         """Update the flow and move the walkers. Returns the flow's mismatch, from 0 to 1."""
@@ -113,14 +118,13 @@ class Trainer:
         self.walkers, self.walker_log_prob = walkers.points, walkers.log_prob
         if self.steps % STEPS_PER_LOCAL_MOVE == 0:
             target = CountedTarget(self.walker_target)
-            kernel = replace(
-                self.moves.kernel,
-                target=pullback(tempered(target, temperature), self.moves.preconditioner),
-                step_size=self.moves.kernel.step_size * temperature**0.5,
+            hot = replace(
+                self.kernel.inner,
+                target=pullback(flattened(target, temperature), self.kernel.coordinates),
+                step_size=self.kernel.inner.step_size * temperature**0.5,
             )
-            self.walkers, log_prob = replace(self.moves, kernel=kernel).move(
-                self.walkers, 1, self.generator
-            )
+            kernel = replace(self.kernel, inner=hot)
+            self.walkers, log_prob = kernel.moved(self.walkers, 1, self.generator)
             self.walker_log_prob = temperature * log_prob
             self.evaluations += self.ranks.size * target.evaluations
 

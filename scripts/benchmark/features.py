@@ -13,7 +13,9 @@ from .timing import REPEATS, Row, calls_per_second, command_run, median_seconds
 GOAL = 0.01  # kT
 
 
-def trained(system: ff.System, draws: int, **options: object) -> tuple[ff.Flow, ff.WeightedDraws]:
+def trained(
+    system: ff.Definition, draws: int, **options: object
+) -> tuple[ff.Flow, ff.WeightedDraws]:
     flow = ff.train(system, device="cpu", **options)
     return flow, ff.neural_is(system, flow, draws=draws)
 
@@ -26,7 +28,7 @@ def quality(flow: ff.Flow, samples: ff.WeightedDraws) -> str:
     )
 
 
-def samplers(label: str, system: ff.System, flow: ff.Flow, draws: dict[Callable, int]) -> Row:
+def samplers(label: str, system: ff.Definition, flow: ff.Flow, draws: dict[Callable, int]) -> Row:
     rates = []
     for sampler, count in draws.items():
         seconds = median_seconds(sampler, system, flow, draws=count)
@@ -34,7 +36,7 @@ def samplers(label: str, system: ff.System, flow: ff.Flow, draws: dict[Callable,
     return Row(f"{label}: draws by whole calls, with their warm-up", ", ".join(rates))
 
 
-def global_moves(label: str, system: ff.System, flow: ff.Flow, draws: int) -> Row:
+def global_moves(label: str, system: ff.Definition, flow: ff.Flow, draws: int) -> Row:
     """Every move counts, also those of the warm-up, which is a fifth as long as the chains."""
     batch = batch_size(system.dim, flow.device)
     with torch.no_grad():

@@ -9,7 +9,6 @@ from fieldflow.core.setup import Setup
 from fieldflow.estimation.samples import MIN_ESS
 from fieldflow.estimation.statistics import ess_of_mean
 from fieldflow.samplers.local_mcmc import LocalMcmc
-from fieldflow.samplers.markov import ChainOptions
 from fieldflow.samplers.recorder import Request
 
 from . import peer_jax, peer_normflows
@@ -127,13 +126,13 @@ def local_steps() -> Iterator[Row]:
 
 @torch.no_grad()
 def _steps_per_second(system: ff.Phi4, kernel: str) -> float:
-    options = ChainOptions(chains=CHAINS, kernel=kernel)
-    job = LocalMcmc(Setup.of(system, 0, "cpu", "auto"), Request(CHAINS), options)
+    method = LocalMcmc(chains=CHAINS, kernel=kernel)
+    job = method.job(Setup.of(system, 0, "cpu", "auto"), Request(CHAINS), None)
 
     steps = job.kernel.batches_at_once  # here a batch is one step
 
     def run() -> None:
-        job.state, _ = job.kernel.run(job.state, steps, job.generator)[-1]
+        *_, (job.state, _) = job.kernel.run(job.state, steps, job.generator)
 
     return steps * calls_per_second(run)
 

@@ -22,8 +22,8 @@ def log_density(action: Action) -> Callable[[Any], Any]:
     import jax.numpy as jnp
 
     def log_prob(point: Any) -> Any:
-        phi = point.reshape(action.shape)
-        if action.periodic:
+        phi = point.reshape(action.grid.shape)
+        if action.grid.periodic:
             links = sum(jnp.sum((jnp.roll(phi, 1, axis) - phi) ** 2) for axis in range(phi.ndim))
         else:
             links = jnp.sum(jnp.diff(jnp.pad(phi, 1)) ** 2)
@@ -42,7 +42,7 @@ def blackjax_rate(action: Action, chains: int, leapfrog_steps: int | None) -> fl
 
     target = log_density(action)
     if leapfrog_steps:
-        kernel = blackjax.hmc(target, 0.03, jax.numpy.ones(action.volume), leapfrog_steps)
+        kernel = blackjax.hmc(target, 0.03, jax.numpy.ones(action.grid.volume), leapfrog_steps)
     else:
         kernel = blackjax.mala(target, 0.001)
 
@@ -54,9 +54,9 @@ def blackjax_rate(action: Action, chains: int, leapfrog_steps: int | None) -> fl
         return jax.lax.scan(step, states, jax.random.split(key, STEPS_PER_CALL))[0].position
 
     key = jax.random.key(0)
-    start = 0.3 * jax.random.normal(key, (chains, action.volume))
+    start = 0.3 * jax.random.normal(key, (chains, action.grid.volume))
     together, apart = jax.jit(run), jax.pmap(run)
-    keys, shares = jax.random.split(key, devices), start.reshape(devices, -1, action.volume)
+    keys, shares = jax.random.split(key, devices), start.reshape(devices, -1, action.grid.volume)
     return STEPS_PER_CALL * max(
         calls_per_second(lambda: together(key, start).block_until_ready()),
         calls_per_second(lambda: apart(keys, shares).block_until_ready()),
@@ -69,9 +69,11 @@ def flowmc_delta_f(system: ff.Phi4Chain) -> PeerResult:
     Its guide's 600 epochs of 10,000 examples would take half an hour. It takes more and smaller
     optimizer steps instead.
     """
-    action, whitening = system.action, system.preconditioner()
+    action, whitening = system.action, system.system.kernels.preconditioner()
     matrix = whitening(torch.eye(system.dim, dtype=torch.float64))[0].float().numpy()
-    points = system.starting_points(system.log_prob, FLOWMC_CHAINS, torch.Generator())
+    points = system.system.explorer.starting_points(
+        system.log_prob, FLOWMC_CHAINS, torch.Generator()
+    )
     start = whitening.inverse(points)[0].float().numpy()
     started = time.perf_counter()
     import jax
@@ -82,7 +84,7 @@ def flowmc_delta_f(system: ff.Phi4Chain) -> PeerResult:
     bundle = RQSpline_MALA_Bundle(
         keys[0],
         FLOWMC_CHAINS,
-        action.volume,
+        action.grid.volume,
         lambda point, data: target(point @ matrix),
         n_local_steps=100,
         n_global_steps=10,
@@ -97,7 +99,7 @@ def flowmc_delta_f(system: ff.Phi4Chain) -> PeerResult:
         adapt_step_size_per_dim=False,  # the spread of the softest mode is that of both wells
     )
     sampler = Sampler(
-        n_dim=action.volume,
+        n_dim=action.grid.volume,
         n_chains=FLOWMC_CHAINS,
         rng_key=keys[1],
         resource_strategy_bundles=bundle,

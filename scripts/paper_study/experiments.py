@@ -35,7 +35,7 @@ class Row(NamedTuple):
     value: float
 
 
-def sampled(system: ff.System, flow: ff.Flow, size: Size, seed: int) -> dict[str, ff.Samples]:
+def sampled(system: ff.Definition, flow: ff.Flow, size: Size, seed: int) -> dict[str, ff.Samples]:
     common = {"draws": CHAINS * size.steps, "seed": seed, "keep_configurations": True}
     chains = common | {"chains": CHAINS, "kernel": "mala"}
     moves = chains | {"move": "isir", "candidates": size.candidates, "flow_steps": 1}
@@ -48,7 +48,7 @@ def sampled(system: ff.System, flow: ff.Flow, size: Size, seed: int) -> dict[str
 
 
 def distances(
-    panel: str, x: float, system: ff.System, flow: ff.Flow, size: Size, seed: int
+    panel: str, x: float, system: ff.Definition, flow: ff.Flow, size: Size, seed: int
 ) -> Iterator[Row]:
     generator = torch.Generator().manual_seed(seed)
     exact = system.exact(20_000, generator)
@@ -62,7 +62,7 @@ def distances(
 
 
 def efficiencies(
-    panel: str, x: float, system: ff.System, flow: ff.Flow, size: Size, seed: int
+    panel: str, x: float, system: ff.Definition, flow: ff.Flow, size: Size, seed: int
 ) -> Iterator[Row]:
     """Whatever the checks say: the weights' ESS, or the median ESS of the chains' coordinates."""
     for name, samples in sampled(system, flow, size, seed).items():
@@ -108,7 +108,7 @@ def mixture(size: Size, seed: int) -> Iterator[Row]:
 def crossings(panel: str, config: str, size: Size, seed: int) -> Iterator[Row]:
     """How often chains change state, as a share of how often independent draws would."""
     settings = ff.load_config(CONFIGS / config)
-    system, state = settings.system, settings.system.state_names[1]
+    system, state = settings.system, settings.system.system.states.names[1]
     delta_f, error = settings.reference[f"delta_f.{state}"]
     independent = 0.5 / math.cosh(delta_f / 2) ** 2
     flow = ff.train(system, steps=2 * size.training, seed=seed, **SINGLE)

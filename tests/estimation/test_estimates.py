@@ -19,7 +19,7 @@ from fieldflow.estimation.propagation import linearise
 from fieldflow.estimation.weights import Weights
 from fieldflow.lattice.correlations import correlation_estimates
 
-SYSTEM = ff.Phi4Chain(sites=1)
+SYSTEM = ff.Phi4Chain(sites=1).system
 
 
 def chunks_of(x, notes, cuts=(), **columns):
@@ -267,14 +267,11 @@ def test_a_long_tail_with_a_finite_variance_is_not(make, mean, rng):
 
 
 def test_the_mean_of_an_angle_is_its_direction(rng):
-    class Turning(ff.Phi4Chain):
-        @property
-        def angles(self):
-            return {"x": (-180, 180)}
+    turning = replace(SYSTEM, observables=replace(SYSTEM.observables, angles={"x": (-180, 180)}))
 
     def mean(x):
         samples = draws_of((x + 180) % 360 - 180, 0 * x, np.zeros(64))
-        return replace(samples, system=Turning(sites=1)).estimate("x")
+        return replace(samples, system=turning).estimate("x")
 
     across_the_end = mean(rng.normal(170, 30, (1, 10_000)))
     assert_agrees(across_the_end, 170, within=0.35)

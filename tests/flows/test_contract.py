@@ -1,6 +1,7 @@
 """What every flow must satisfy, with random weights."""
 
 import math
+from pkgutil import resolve_name
 
 import normflows as nf
 import pytest
@@ -9,8 +10,8 @@ from helpers import catalogue, random_flow, seeded
 from made_up_rings import beads
 
 import fieldflow as ff
-from fieldflow.flows.basis import Basis
-from fieldflow.flows.storage import PARTS
+from fieldflow.flows.storage import known_parts
+from fieldflow.lattice.layers.basis import Basis
 
 
 def lattice(*shape, h=0.0):
@@ -58,7 +59,7 @@ def case(name, count=8):
 def test_the_cases_cover_every_part():
     flows = [random_flow(SYSTEMS[name]) for name in SYSTEMS]
     seen = {type(part) for flow in flows for part in (flow.base, *flow.bijection.layers)}
-    assert seen == set(PARTS.values())
+    assert seen == set(map(resolve_name, known_parts().values()))
 
 
 @pytest.mark.parametrize("name", SYSTEMS)
@@ -109,7 +110,7 @@ def test_translation_equivariance_under_the_stated_shifts(name):
     for axis, step in enumerate(system.flow_shifts):
 
         def shifted(points, axis=axis, step=step):
-            return system.configurations(points).roll(step, axis + 1).flatten(1)
+            return system.system.space.configurations(points).roll(step, axis + 1).flatten(1)
 
         moved, moved_log_q = flow(basis(shifted(basis(z)[0]))[0])
         torch.testing.assert_close(moved, shifted(x), atol=1e-8, rtol=0)
@@ -134,6 +135,7 @@ def test_a_tilted_base_draws_from_its_own_density():
     assert_mean_is_one(-0.5 * (z.square().sum(1) + 30 * math.log(2 * math.pi)) - base.log_prob(z))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_mixture_draws_from_its_own_density():
     points, log_q = random_flow(SYSTEMS["mixture"], spread=0.03).sample(100_000, seeded())
@@ -155,6 +157,7 @@ def test_storage_grows_as_the_volume():
         assert max(t.numel() for t in (*flow.parameters(), *flow.buffers())) < 20 * system.dim
 
 
+@pytest.mark.slow
 def test_compiled_passes_match_eager_ones():
     flow, z = case("4x1")
     points = flow(z)[0].detach().requires_grad_()

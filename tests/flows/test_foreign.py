@@ -6,7 +6,7 @@ import mdtraj
 import normflows as nf
 import pytest
 import torch
-from helpers import ROOT, assert_agrees, catalogue, free_field, seeded
+from helpers import ROOT, assert_agrees, catalogue, free_field, starts
 
 import fieldflow as ff
 
@@ -105,16 +105,19 @@ def test_fitting_to_stored_configurations():
 @pytest.mark.parametrize("name", ["alanine_dipeptide", "proline_dipeptide"])
 def test_positions_give_back_their_internal_coordinates(name):
     molecule = catalogue(name)
-    points = molecule.starting_points(molecule.log_prob, 64, seeded()).double()
-    moved = molecule.configurations(points).roll(1, 2) + 0.3
-    back = molecule.points(moved)
-    torch.testing.assert_close(molecule.configurations(back), molecule.configurations(points))
+    points = starts(molecule, 64).double()
+    moved = molecule.system.space.configurations(points).roll(1, 2) + 0.3
+    back = molecule.system.space.points(moved)
+    torch.testing.assert_close(
+        molecule.system.space.configurations(back), molecule.system.space.configurations(points)
+    )
     torch.testing.assert_close(molecule.log_prob(back), molecule.log_prob(points))
 
 
+@pytest.mark.slow
 def test_a_run_fits_a_trajectory_first(tmp_path):
     molecule = catalogue("alanine_dipeptide_vacuum")
-    frames = molecule.configurations(molecule.starting_points(molecule.log_prob, 64, seeded()))
+    frames = molecule.system.space.configurations(starts(molecule, 64))
     topology = mdtraj.Topology.from_openmm(molecule.model.topology)
     mdtraj.Trajectory(frames.numpy(), topology).save(str(tmp_path / "md.dcd"))
     (config := tmp_path / "run.yaml").write_text(

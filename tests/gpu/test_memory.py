@@ -45,6 +45,7 @@ def test_a_pass_is_tried_again_in_smaller_pieces_when_memory_has_gone(card):
         function(x)
 
 
+@pytest.mark.slow
 def test_annealing_gives_the_same_draws_on_a_small_card():
     system, found, peaks = ff.Phi4Chain(sites=32), [], []
     flow = ff.train(system, steps=20, device="cpu").double()

@@ -11,11 +11,12 @@ from fieldflow.core.graphs import Graphs
 from fieldflow.core.setup import Setup
 from fieldflow.core.speedups import Speedups
 from fieldflow.core.target import pullback
+from fieldflow.kernels.annealing import AnnealingPath, Particles
+from fieldflow.kernels.choice import KERNELS
+from fieldflow.kernels.compositions import Cycle
 from fieldflow.kernels.hmc import HMC
+from fieldflow.kernels.independence import Independence
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tempering import AnnealingPath, Particles
-from fieldflow.kernels.tuning import KERNELS, warm_up
-from fieldflow.samplers.flow_mcmc import FlowKernel
 from fieldflow.samplers.recorder import Recorder, Request
 
 SYSTEMS = {
@@ -27,21 +28,20 @@ SYSTEMS = {
 
 def every_kind_of_step(system, device, speedups, repeats=1):
     trainer = trainer_for(system, device, speedups=speedups)
-    trainer.moves = replace(trainer.moves, kernel=replace(trainer.moves.kernel, leapfrog_steps=2))
+    trainer.kernel = replace(trainer.kernel, inner=replace(trainer.kernel.inner, leapfrog_steps=2))
     outputs = [trainer.step(0.01, temperature=1 + step / 10) for step in range(repeats)]
     proposals = Proposals(system.log_prob, trainer.flow, speedups)
     chains = proposals.weigh(trainer.walkers, trainer.walker_log_prob)
     for move, candidates in [("imh", 1)] * repeats + [("isir", 3)]:
-        chains, _ = FlowKernel(proposals, trainer.moves, move, candidates, 2, 1).sweep(
-            chains, seeded(device=device)
-        )
+        cycle = Cycle(Independence(proposals, move, candidates), 2, trainer.kernel, 1)
+        chains, _ = cycle.step(chains, seeded(device=device))
         outputs.extend(chains)
     target = speedups.target(pullback(system.log_prob, trainer.flow.bijection))
     start = trainer.flow.base.sample(16, seeded(device=device))
     for kind in KERNELS.values():
         kernel = kind(target, 0.01, **{"leapfrog_steps": 3} if kind is HMC else {})
         with torch.no_grad():
-            kernel, state = warm_up(kernel, kernel.start(start), 1, seeded(device=device))
+            kernel, state = kernel.warmed_up(kernel.start(start), 1, seeded(device=device))
         outputs += [kernel.step_size, state.position]
     path = AnnealingPath(system.log_prob, trainer.flow, speedups)
     for fraction in range(repeats):
@@ -49,7 +49,7 @@ def every_kind_of_step(system, device, speedups, repeats=1):
         log_prob = path.log_prob(start).view(4, 4)
         particles = Particles(start.view(4, 4, -1), log_prob, torch.zeros_like(log_prob))
         outputs.extend(particles.reweighted(0.1).resampled(seeded(device=device)))
-    setup = Setup(system, 0, torch.device(device), torch.float32)
+    setup = Setup(system.system, 0, torch.device(device), torch.float32)
     recorder = Recorder(setup, Request(64, configurations=32), 16, as_chains=True)
     recorder.add(chains.points, chains.log_prob)
     return outputs + [parts[0] for key, parts in recorder.pending.items() if key != "kept"]

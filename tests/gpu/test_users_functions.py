@@ -39,8 +39,8 @@ def test_a_density_gives_its_values_on_either_device(name, place):
     system = ff.Density(log_prob=FUNCTIONS[name](), dim=2)
     points = torch.linspace(-3, 3, 10, dtype=torch.float64, device=place).view(5, 2)
     torch.testing.assert_close(system.log_prob(points), exact(points))
-    assert system.differentiable == name.startswith("a tensor")
-    if system.differentiable:
+    assert system.system.ensemble.has_gradient() == name.startswith("a tensor")
+    if system.system.ensemble.has_gradient():
         gradient = value_and_gradient(system.log_prob, points)[1]
         torch.testing.assert_close(gradient, MEAN.to(place) - points)
 

@@ -8,14 +8,13 @@ from helpers import random_flow, seeded
 
 import fieldflow as ff
 from fieldflow.core.target import pullback
+from fieldflow.kernels.choice import KERNELS
+from fieldflow.kernels.compositions import Cycle, PulledBack
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
 from fieldflow.kernels.hmc import HMC
-from fieldflow.kernels.independence import Weighted, independence_moves
-from fieldflow.kernels.kernel import State
-from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.tuning import KERNELS, warm_up
-from fieldflow.kernels.walkers import LocalMoves
-from fieldflow.samplers.flow_mcmc import FlowKernel
+from fieldflow.kernels.independence import Independence, independence_moves
+from fieldflow.kernels.local import State
+from fieldflow.kernels.proposals import Proposals, Weighted
 
 CHAINS, STEPS, BETA = 20_000, 20, 2.0
 MEAN = torch.tensor([0.2, -0.1, 0.0], dtype=torch.float64)
@@ -60,16 +59,12 @@ def run_neutra(name, flow, start, pull=pullback):
 
 
 def run_flow_mcmc(move, name, flow, start):
-    preconditioner = ff.Phi4Chain(sites=3, beta=1, a=0.5).preconditioner()
+    preconditioner = ff.Phi4Chain(sites=3, beta=1, a=0.5).system.kernels.preconditioner()
     kernel = KERNELS[name or "mala"](pullback(target, preconditioner), LARGE_STEP[name or "mala"])
-    proposals = Proposals(target, flow)
-    candidates = 1 if move == "imh" else 3
-    local = LocalMoves(kernel, preconditioner)
-    sampler = FlowKernel(proposals, local, move, candidates, flow_steps=2, local_steps=bool(name))
-    chains, generator = proposals.weigh(start, target(start)), seeded(2)
-    for _ in range(STEPS // 2):
-        chains, sweep = sampler.sweep(chains, generator)
-    return sweep.visited.points[:CHAINS]
+    jumps = Independence(Proposals(target, flow), move, fresh_draws=1 if move == "imh" else 3)
+    cycle = Cycle(jumps, 2, PulledBack(kernel, preconditioner), moves=bool(name))
+    *_, (_, visits) = cycle.run(cycle.start(start), STEPS // 2, seeded(2))
+    return visits.points[:CHAINS]
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -103,13 +98,13 @@ def test_trap_log_determinant_with_the_wrong_sign(flow, exact, monkeypatch):
 
 
 def test_trap_stale_flow_density(flow, exact, monkeypatch):
-    move, log_q = LocalMoves.move, [flow.log_prob(exact)]
+    move, log_q = PulledBack.moved, [flow.log_prob(exact)]
 
     def remember_then_move(self, points, steps, generator):
         log_q.append(flow.log_prob(points))
         return move(self, points, steps, generator)
 
-    monkeypatch.setattr(LocalMoves, "move", remember_then_move)
+    monkeypatch.setattr(PulledBack, "moved", remember_then_move)
     monkeypatch.setattr(Proposals, "weigh", lambda _, x, lp: Weighted(x, lp, lp - log_q[-1]))
     assert worst_deviation(exact, run_flow_mcmc("imh", "mala", flow, exact)) > 8
 
@@ -150,5 +145,5 @@ def test_a_nan_weight_is_never_chosen(move):
 def test_warm_up_finds_the_step_size(scale):
     kernel = HMC(lambda x: -0.5 * (x / scale).square().sum(1))
     start = kernel.start(scale * torch.randn(256, 50, generator=seeded()))
-    kernel, state = warm_up(kernel, start, 200, seeded(1))
+    kernel, state = kernel.warmed_up(start, 200, seeded(1))
     assert kernel.step(state, seeded(2))[1].mean() == pytest.approx(0.8, abs=0.08)

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from helpers import seeded
+from helpers import seeded, starts
 
 import fieldflow as ff
-from fieldflow.flows.basis import Basis
 from fieldflow.lattice.kernels import Cluster
+from fieldflow.lattice.layers.basis import Basis
 
 
 def fields(system):
     points = torch.randn(4, system.dim, dtype=torch.float64, generator=seeded())
-    return points, system.configurations(points).numpy()
+    return points, system.system.space.configurations(points).numpy()
 
 
 @pytest.mark.parametrize("sites", [1, 2, 9])
@@ -75,7 +75,7 @@ def test_cluster_flips_sample_the_signs(system):
 
 def test_float32_action_is_accurate_on_a_long_chain():
     system = ff.Phi4Chain(sites=16_384)
-    points = system.starting_points(system.log_prob, 4, seeded()).float()
+    points = starts(system, 4).float()
     assert (system.log_prob(points) - system.log_prob(points.double())).abs().max() < 1e-3
 
 

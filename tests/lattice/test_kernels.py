@@ -51,13 +51,14 @@ def test_many_steps_at_once_keep_each_state_with_its_density():
     system = SYSTEMS[-1]
     kernel = FieldHMC(system.log_prob, 0.35, action=system.action)
     start = kernel.start(0.3 * torch.randn(70, system.dim, generator=seeded()))
-    states, acceptances = zip(*kernel.run(start, 40, seeded()), strict=True)
+    states, visits = zip(*kernel.run(start, 40, seeded()), strict=True)
     for state in states:
         torch.testing.assert_close(
             state.log_prob, system.log_prob(state.position), rtol=0, atol=1e-4
         )
-    moved = (torch.stack([state.position for state in (start, *states)]).diff(dim=0) != 0).any(2)
-    acceptance = torch.stack(acceptances)
+    points, log_prob, acceptance = map(torch.cat, zip(*(v[:3] for v in visits), strict=True))
+    torch.testing.assert_close(log_prob, system.log_prob(points), rtol=0, atol=1e-4)
+    moved = (torch.cat([start.position, points]).view(41, 70, -1).diff(dim=0) != 0).any(2)
     error = (acceptance * (1 - acceptance)).sum().sqrt() / moved.numel()
     assert abs(moved.double().mean() - acceptance.mean()) < 4 * error < 0.04
 

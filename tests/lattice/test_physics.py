@@ -118,7 +118,7 @@ def test_reweighting_chains_in_the_quartic_coupling(critical):
     for name in ("abs_magnetization", "action_density", "correlation_length"):
         known = direct.estimate(name)
         assert_agrees(moved.estimate(name), known.value, known.error, within=0.02)
-    back = ff.free_energy_difference(direct, critical.system)
+    back = ff.free_energy_difference(direct, critical.system.definition)
     assert_agrees(ff.free_energy_difference(critical, other), -back.value, back.error, within=0.002)
 
 
@@ -151,7 +151,7 @@ def test_the_effective_potential_across_a_high_barrier(device):
 
 
 def test_the_effective_potential_matches_a_histogram(critical):
-    found = ff.effective_potential(critical.system, limit=0.32, steps=600)
+    found = ff.effective_potential(critical.system.definition, limit=0.32, steps=600)
     histogram = critical.surface("magnetization", bins=17, limits=(-0.34, 0.34))
     gap = 64 * found.value[::2] - histogram.value
     error = np.hypot(64 * found.error[::2], histogram.error)
@@ -159,6 +159,7 @@ def test_the_effective_potential_matches_a_histogram(critical):
     assert error.max() < 0.06
 
 
+@pytest.mark.slow
 def test_weights_carried_from_a_smaller_lattice_beat_a_fresh_start(device):
     small = ff.Phi4(shape=(16, 16), convention="albergo", m2=-4, lam=5)
     large = small.model_copy(update={"shape": (20, 20)})
@@ -167,7 +168,7 @@ def test_weights_carried_from_a_smaller_lattice_beat_a_fresh_start(device):
     flows = (ff.train(large, flow=f, steps=15, walkers=32, device=device) for f in (flow, None))
     carried, fresh = (f.log_prob(points.flatten(1).to(device)).mean() for f in flows)
     assert carried > fresh + 3
-    assert large.model_copy(update={"shape": (64, 64)}).smaller().shape == (32, 32)
+    assert large.model_copy(update={"shape": (64, 64)}).system.recipe.smaller().shape == (32, 32)
 
 
 def test_a_free_energy_difference_allows_for_a_shared_seed(device):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_agrees, seeded
+from helpers import ROOT, assert_agrees, starts
 from scipy.integrate import quad
 from scipy.special import digamma, iv, ive
 from scipy.stats import norm
@@ -119,6 +119,7 @@ def xy_log_z(coupling):
     return math.log(z) + 16 * math.log(2 * math.pi)
 
 
+@pytest.mark.slow
 def test_the_xy_model_agrees_with_its_character_expansion():
     samples = solved(on_circles(faults.xy, 16, low=-math.pi), 200, learning_rate=0.05)
     assert_agrees(samples.estimate("log_z"), xy_log_z(1), within=0.02)
@@ -126,6 +127,7 @@ def test_the_xy_model_agrees_with_its_character_expansion():
     assert_agrees(samples.estimate("log_prob"), energy, within=0.1)
 
 
+@pytest.mark.slow
 def test_broad_and_narrow_angles_on_their_seams_with_another_coordinate():
     kappa = torch.tensor([2.0, 2, 5, 30, 1000, 1000], dtype=torch.float64)
 
@@ -146,7 +148,7 @@ def test_chains_start_on_each_side_of_a_seam_by_its_weight():
     observables = {"offset": lambda x: 20 * (x - 0.35).sin().mean(1)}
     system = on_circles(lambda x: 400 * (x - 0.35).cos().sum(1), 2, observables=observables)
     assert_agrees(ff.local_mcmc(system, draws=6400, chains=64).estimate("offset"), 0, within=0.025)
-    probes = system.starting_points(system.log_prob, system.coverage_walkers, seeded())
+    probes = starts(system, system.system.explorer.walkers)
     assert len((probes > 0).unique(dim=0)) == 4
 
 

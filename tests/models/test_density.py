@@ -18,6 +18,7 @@ def solved(system, sampler=ff.neural_is, steps=100, **options):
     return sampler(system, ff.train(system, steps=steps, device="cpu"), draws=32_000, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc])
 def test_far_from_the_origin_and_badly_scaled(sampler):
     centre = torch.tensor([1e4, -3e5, 7.0, 0.0], dtype=torch.float64)
@@ -35,6 +36,7 @@ def test_far_from_the_origin_and_badly_scaled(sampler):
         assert_agrees(samples.estimate(f"x.{index}"), centre[index], within=0.05 * scale[index])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
 def test_distant_modes_of_unlike_widths_are_found(sampler):
     centres, widths = torch.tensor([[-40.0, 5, 0], [25, 30, -8], [3, -60, 2]]), [0.2, 1.0, 3.0]
@@ -54,6 +56,7 @@ def test_chains_that_cannot_leave_their_modes_are_withheld():
     assert "disagree" in ff.local_mcmc(system, draws=3200).estimate("x.0").reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
 def test_bounds_and_a_periodic_coordinate_whose_mode_is_on_the_seam(sampler):
     def log_prob(x):
@@ -86,6 +89,24 @@ def test_a_narrow_mode_on_a_seam_is_found_on_both_sides():
     assert sorted(narrow.div(math.pi).round().tolist()) == [-1, 1]
 
 
+@pytest.mark.parametrize("sampler", ["local_mcmc", "neutra_mcmc"])
+def test_each_local_chain_sees_both_sides_of_a_seam(sampler):
+    """The mode is cut in two, and the halves lie a turn apart. Its sine has a mean of zero."""
+    system = ff.Density(
+        log_prob=lambda x: 400 * x[:, 0].cos(),
+        dim=1,
+        bounds=(0, 2 * math.pi),
+        periodic=[0],
+        observables={"sine": lambda x: x[:, 0].sin()},
+    )
+    flow = [ff.train(system, steps=30)] if sampler == "neutra_mcmc" else []
+    chains = getattr(ff, sampler)(system, *flow, draws=16_000, chains=16, kernel="mala")
+    assert_agrees(chains.estimate("sine"), 0, within=0.001)
+    # A chain that kept to one half would have a mean of about 0.01, with either sign.
+    assert abs(chains.series["sine"].mean(1)).max() < 0.008
+
+
+@pytest.mark.slow
 def test_a_numpy_function_works_with_no_gradient():
     system = ff.Density(log_prob=lambda x: -np.abs(x - 50).sum(axis=1) / 3, dim=3)
     flow = ff.train(system, steps=200)
@@ -97,6 +118,7 @@ def test_a_numpy_function_works_with_no_gradient():
         ff.neutra_mcmc(system, flow, kernel="hmc")
 
 
+@pytest.mark.slow
 def test_a_function_with_float32_constants_and_strict_checks():
     matrix = torch.tensor([[1.0, 0.5], [0.0, 2.0]])
 
@@ -181,4 +203,4 @@ def test_a_run_keeps_the_users_code_and_reading_it_runs_none(tmp_path):
 def test_periodic_coordinates_are_named_as_angles():
     bounds = [(0, 1), (-180, 180), (None, None)]
     system = ff.Density(log_prob=lambda x: -x[:, 2].square(), dim=3, bounds=bounds, periodic=[1])
-    assert system.angles == {"x.1": (-180, 180)}
+    assert system.system.observables.angles == {"x.1": (-180, 180)}

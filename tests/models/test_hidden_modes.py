@@ -4,10 +4,11 @@ import math
 
 import pytest
 import torch
-from helpers import assert_agrees, seeded
+from helpers import assert_agrees, seeded, starts
 from scipy.stats import norm
 
 import fieldflow as ff
+from fieldflow.core.errors import Outdated
 from fieldflow.kernels.walkers import settle_walkers
 
 
@@ -26,6 +27,7 @@ def mixture(dim, parts, gradient=True, **options):
     return ff.Density(log_prob=log_prob, dim=dim, **options)
 
 
+@pytest.mark.slow
 def test_a_spike_and_slab_gives_its_answers():
     observables = {"square": lambda x: x.square().mean(1)}
     system = mixture(20, [(0.5, 1.0, 0), (0.5, 0.2, 0)], observables=observables)
@@ -48,7 +50,7 @@ def test_a_spike_and_slab_gives_its_answers():
 def test_each_nested_component_has_its_mode_and_its_walkers(dim, parts, gradient):
     system = mixture(dim, parts, gradient)
     assert len(system.survey.modes) == len(parts)
-    points = system.starting_points(system.log_prob, 32 * len(parts), seeded())
+    points = starts(system, 32 * len(parts))
     for index, (weight, width, centre) in enumerate(parts):
         assert system.survey.modes.log_masses[index] == pytest.approx(math.log(weight), abs=0.1)
         squares = ((points[index :: len(parts)] - centre) / width).square()
@@ -68,11 +70,11 @@ def test_heavy_and_curved_tails_are_not_taken_for_modes(dim, log_prob):
     assert len(ff.Density(log_prob=log_prob, dim=dim).survey.modes) == 1
 
 
-def test_a_checkpoint_for_other_modes_is_refused_in_words():
+def test_a_checkpoint_for_other_modes_is_known_to_be_outdated():
     one, two = mixture(8, [(1, 1.0, 0)]), mixture(8, [(0.5, 1.0, 0), (0.5, 0.1, 0)])
-    stored = one.build_flow(torch.zeros(1, 8)).state_dict()
-    with pytest.raises(ff.InputError, match=r"now finds 2 modes.*was for 1.*new run"):
-        two.build_flow(torch.zeros(1, 8)).load_state_dict(stored)
+    stored = one.system.recipe.build(torch.zeros(1, 8)).state_dict()
+    with pytest.raises(Outdated, match="now finds other modes"):
+        two.system.recipe.build(torch.zeros(1, 8)).load_state_dict(stored)
 
 
 def test_a_mode_hidden_in_a_named_state_is_found_however_light():
@@ -95,7 +97,7 @@ def test_only_a_state_that_is_shown_to_be_a_tail_gets_a_starting_point(gradient)
     }
     start = [0, 0, 40] + [0] * 17
     system = mixture(20, [(1, 1.0, 0)], gradient, states=states, starting_points=start)
-    points = system.starting_points(system.log_prob, 64, seeded())
-    assert system.in_states(points).any(0).tolist() == [True, True, False, True, False]
-    settled, *_ = settle_walkers(system, system.log_prob, 64, torch.float64, seeded())
+    points = starts(system, 64)
+    assert system.system.states.contain(points).any(0).tolist() == [True, True, False, True, False]
+    settled, *_ = settle_walkers(system.system, system.log_prob, 64, torch.float64, seeded())
     assert settled.abs().max() < 5

@@ -20,6 +20,7 @@ def test_the_analytic_flows_are_exact_at_the_stated_quality(system):
     torch.testing.assert_close(system.log_prob(points), log_q)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "steps", "log_prob"),
     [
@@ -80,6 +81,7 @@ def test_the_logistic_density_against_scipy(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not GERMAN_CREDIT.exists(), reason="the German credit data is not at hand")
 def test_german_credit_against_nuts():
     system = ff.SparseLogistic(data=GERMAN_CREDIT)

@@ -3,7 +3,7 @@ import math
 import networkx as nx
 import pytest
 import torch
-from helpers import catalogue, seeded
+from helpers import catalogue, seeded, starts
 
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.geometry import atom_indices, dihedral
@@ -65,21 +65,21 @@ def test_mirror_images_and_other_isomers_are_forbidden():
     point = coordinates.reference[None]
     assert molecule.log_prob(point).isfinite()
 
-    mirrored = molecule.configurations(point) * torch.tensor([1, 1, -1])
+    mirrored = molecule.system.space.configurations(point) * torch.tensor([1, 1, -1])
     torch.testing.assert_close(
-        molecule.energy(mirrored), molecule.energy(molecule.configurations(point))
+        molecule.energy(mirrored), molecule.energy(molecule.system.space.configurations(point))
     )
     assert not molecule.mechanics.stereo(mirrored.permute(1, 2, 0))
 
     # Half a turn in any stiff torsion of a heavy atom flips an amide or a stereocentre.
     turned = point + 2.5 * torch.eye(molecule.dim)[coordinates.soft : coordinates.first_angle]
-    omega = molecule.observe(turned, molecule.log_prob(turned))["omega_2"]
+    omega = molecule.system.observables.measure(turned, molecule.log_prob(turned))["omega_2"]
     assert (omega.abs() < 90).any()
     assert molecule.log_prob(turned)[omega.abs() < 90].isneginf().all()
 
 
 def test_starting_points_reach_every_state():
     molecule = catalogue("proline_dipeptide")
-    points = molecule.starting_points(molecule.log_prob, 64, seeded())
+    points = starts(molecule, 64)
     assert molecule.log_prob(points).isfinite().all()
-    assert (molecule.in_states(points).sum(0) >= 4).all()
+    assert (molecule.system.states.contain(points).sum(0) >= 4).all()

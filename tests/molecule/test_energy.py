@@ -4,7 +4,7 @@ import numpy as np
 import openmm
 import pytest
 import torch
-from helpers import ROOT, seeded
+from helpers import ROOT, seeded, starts
 from openmm import app, unit
 
 import fieldflow as ff
@@ -24,8 +24,8 @@ def molecule_of(system):
 def assert_matches_openmm(system, bridged=()):
     molecule = molecule_of(system)
     assert tuple(molecule.mechanics.energy.bridged) == bridged
-    start = molecule.starting_points(molecule.log_prob, 8, seeded(5)).double()
-    positions = molecule.configurations(start)
+    start = starts(molecule, 8, 5).double()
+    positions = molecule.system.space.configurations(start)
     energies, gradients = value_and_gradient(molecule.energy, positions)
     platform = openmm.Platform.getPlatformByName("Reference")
     context = openmm.Context(system, openmm.VerletIntegrator(1), platform)

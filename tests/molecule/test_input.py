@@ -75,7 +75,7 @@ def test_what_was_understood():
     assert "ALA1:CA (L), ALA2:CA (D), ALA3:CA (D)" in understood["stereocentres"]
     assert "by name" in understood["atom order"]
     assert "charge -2" in load(SHARED / "lsde_charged.pdb", **A14).describe()["system"]
-    assert load(SHARED / "aldp_noH.pdb", **A14).configuration_shape == (22, 3)
+    assert load(SHARED / "aldp_noH.pdb", **A14).system.space.shape == (22, 3)
 
 
 def atom_lines():

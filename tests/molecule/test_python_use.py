@@ -9,7 +9,7 @@ import made_up_rings
 import openmm
 import pytest
 import torch
-from helpers import seeded
+from helpers import seeded, starts
 from molecule import test_misread, test_misread_gromacs
 from molecule.test_input import A14, AMBER, OWN, SHARED, load, needs_shared
 from openmm import app
@@ -20,12 +20,12 @@ from fieldflow.core.target import value_and_gradient
 
 def near_reference(molecule):
     noise = torch.randn(4, molecule.dim, dtype=torch.float64, generator=seeded())
-    return molecule.preconditioner()(noise)[0].detach()
+    return molecule.system.kernels.preconditioner()(noise)[0].detach()
 
 
 def first_use(molecule):
-    points = molecule.starting_points(molecule.log_prob, 16, seeded())
-    return points, molecule.images(points), molecule.build_flow(points)
+    points = starts(molecule, 16)
+    return points, molecule.system.explorer.images(points), molecule.system.recipe.build(points)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import ROOT, catalogue, seeded
+from helpers import ROOT, catalogue, seeded, starts
 from made_up_rings import SIX, beads, build
 
 import fieldflow as ff
@@ -10,8 +10,8 @@ from fieldflow.core.ranks import ALONE
 from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
-from fieldflow.flows.ring_forms import RingForms
 from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.molecule.ring_forms import RingForms
 from fieldflow.molecule.rings import measure
 from fieldflow.molecule.seeds import turns
 from fieldflow.training.loop import Training, TrainOptions
@@ -28,11 +28,11 @@ def shared(name, **options):
 
 
 def settled(molecule, count):
-    return settle_walkers(molecule, molecule.log_prob, count, torch.float64, seeded())[0]
+    return settle_walkers(molecule.system, molecule.log_prob, count, torch.float64, seeded())[0]
 
 
 def dihedrals(molecule, points, atoms):
-    return measure(molecule.configurations(points).permute(1, 2, 0), atoms)
+    return measure(molecule.system.space.configurations(points).permute(1, 2, 0), atoms)
 
 
 def chairs(molecule, points, ring=range(6)):
@@ -44,8 +44,8 @@ def chairs(molecule, points, ring=range(6)):
 
 def test_both_chairs_of_a_chiral_ring_take_turns_with_the_twist_boats():
     molecule = build(SIX, fluorines=[(0, 0), (0, 1), (2, 0)])
-    points = molecule.starting_points(molecule.log_prob, 64, seeded())
-    assert molecule.images(points) == {}
+    points = starts(molecule, 64)
+    assert molecule.system.explorer.images(points) == {}
     assert molecule.log_prob(points).isfinite().all()
     found = chairs(molecule, points)
     assert set(found[:2]) == {1, -1}
@@ -63,7 +63,7 @@ def test_two_rings_start_in_every_pair_of_chairs():
 
 def test_fused_rings_have_the_chairs_that_their_junction_allows():
     molecule = build([*SIX, (0, 6), (6, 7), (7, 8), (8, 9), (9, 1)])
-    points = molecule.starting_points(molecule.log_prob, 64, seeded())
+    points = starts(molecule, 64)
     is_cis = dihedrals(molecule, points, [(10, 0, 1, 11)]).cos().median() > -0.5
     pairs = zip(chairs(molecule, points), chairs(molecule, points, (0, 6, 7, 8, 9, 1)), strict=True)
     assert len({pair for pair in pairs if all(pair)}) == (2 if is_cis else 1)
@@ -79,7 +79,7 @@ def test_a_ring_amine_starts_both_ways_up_in_both_chairs():
 
 def test_a_form_of_absurd_energy_is_not_kept():
     molecule = beads(tilt=60.0)
-    points = molecule.starting_points(molecule.log_prob, 64, seeded())
+    points = starts(molecule, 64)
     assert (dihedrals(molecule, points, [range(4)]) < 0).all()
 
 
@@ -96,28 +96,31 @@ def test_mirror_images_of_cis_and_trans_difluorides(other, achiral):
     found = 0
     for side in (0, 1):
         molecule = build(SIX, fluorines=[(0, 0), (other, side)])
-        points = molecule.starting_points(molecule.log_prob, 8, seeded())
-        for images in molecule.images(points).values():
+        points = starts(molecule, 8)
+        for images in molecule.system.explorer.images(points).values():
             found += 1
             assert images.dtype == points.dtype
             assert molecule.log_prob(images).isfinite().all()
             assert not images.allclose(points, atol=0.1)
-            energies = (molecule.energy(molecule.configurations(x)) for x in (images, points))
+            energies = (
+                molecule.energy(molecule.system.space.configurations(x)) for x in (images, points)
+            )
             torch.testing.assert_close(*energies, atol=0.01, rtol=0)
     assert found == achiral
 
 
 def test_no_mirror_images_where_the_bonds_or_the_energy_are_chiral():
     for molecule in (catalogue("alanine_dipeptide"), beads(tilt=3.0)):
-        assert molecule.images(torch.zeros(1, molecule.dim)) == {}
+        assert molecule.system.explorer.images(torch.zeros(1, molecule.dim)) == {}
 
 
 def test_every_dihedral_is_an_angle_and_nothing_else():
     variables = TWIST | {"bend": {"angle": ["index 0", "index 1", "index 2"]}}
     molecule = build([*SIX, (0, 6)], variables=variables)
-    assert molecule.angles == {"twist": (-180, 180), "torsion_1_7": (-180, 180)}
+    assert molecule.system.observables.angles == {"twist": (-180, 180), "torsion_1_7": (-180, 180)}
 
 
+@pytest.mark.slow
 def test_a_rare_form_that_is_no_state_gets_its_weight(tmp_path):
     tilt = 6.0
     molecule = beads(tilt=tilt)
@@ -145,11 +148,11 @@ def test_a_checkpoint_from_before_ring_forms_goes_on_with_its_own_layers():
         return Training(Setup.of(molecule, 0, "cpu", "auto"), TrainOptions(steps=9), None, "train")
 
     older = beads()
-    vars(older)["_seeds"] = None
+    older.forms.seeds = None
     begun, resumed = training(older), training(beads())
     begun.step()
     assert any(isinstance(layer, RingForms) for layer in resumed.trainer.flow.modules())
-    restore(resumed, [snapshot(begun)], ALONE, CPU).restored()
+    restore(resumed, [snapshot(begun)], ALONE, CPU)
     points = begun.trainer.walkers
     before = resumed.trainer.flow.log_prob(points)
     torch.testing.assert_close(before, begun.trainer.flow.log_prob(points))
@@ -161,7 +164,7 @@ def test_a_checkpoint_from_before_ring_forms_goes_on_with_its_own_layers():
 def test_nevirapine_settles_in_both_folds_which_mirror_each_other():
     molecule = shared("nevirapine")
     points = settled(molecule, 16)
-    images = molecule.images(points)["mirror symmetry"]
+    images = molecule.system.explorer.images(points)["mirror symmetry"]
     fold, mirrored = (dihedrals(molecule, x, [(2, 3, 7, 8)])[0] for x in (points, images))
     assert (fold > 0).sum() == 8
     torch.testing.assert_close(mirrored, -fold)

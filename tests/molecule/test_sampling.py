@@ -37,6 +37,7 @@ def test_four_beads_against_quadrature(sampler, four_beads):
     assert error.min() < 0.03
 
 
+@pytest.mark.slow
 def test_dipeptide_from_file_to_answer(tmp_path):
     changes = [
         "train.steps=800",

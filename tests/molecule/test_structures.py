@@ -13,7 +13,6 @@ from openmm import app
 
 import fieldflow as ff
 from fieldflow.molecule.structures import read_structure
-from fieldflow.molecule.trajectory import read_trajectory
 
 TETRAPEPTIDE = ROOT / "systems/alanine_tetrapeptide/structure.pdb"
 
@@ -47,19 +46,21 @@ def hydrogens_last(folder, between=(), lines=None):
 
 
 def observed(molecule, positions):
-    points = molecule.points(positions)
-    return molecule.observe(points, molecule.log_prob(points))
+    points = molecule.system.space.points(positions)
+    return molecule.system.observables.measure(points, molecule.log_prob(points))
 
 
 def shaken(molecule):
     noise = torch.randn(8, molecule.dim, dtype=torch.float64, generator=seeded())
-    return molecule.configurations(molecule.preconditioner()(noise)[0].detach())
+    return molecule.system.space.configurations(
+        molecule.system.kernels.preconditioner()(noise)[0].detach()
+    )
 
 
 def write_frames(molecule, path):
     """From a stand-in for samples, since only the files matter here."""
     kept = SimpleNamespace(draws=8, weights=np.ones(8), configurations=shaken(molecule)[None])
-    samples = SimpleNamespace(system=molecule, fault=None, kept=kept)
+    samples = SimpleNamespace(system=molecule.system, fault=None, kept=kept)
     ff.write_trajectory(samples, path, resample=False)
 
 
@@ -96,7 +97,7 @@ def test_trajectories_fit_a_file_with_hydrogens_last(ending, tmp_path):
     bond = [[own.top.select(f"resSeq 2 and name {name}")[0] for name in ("CA", "HA")]]
     lengths = mdtraj.compute_distances(mdtraj.load(out, top=path), bond)
     np.testing.assert_allclose(lengths, 0.109, atol=0.02)
-    again = molecule.energy(torch.tensor(read_trajectory(out, molecule)).double())
+    again = molecule.energy(torch.tensor(molecule.configurations_in(out)).double())
     torch.testing.assert_close(again, molecule.energy(shaken(molecule)), rtol=0, atol=1)
 
 

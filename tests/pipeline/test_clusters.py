@@ -36,6 +36,7 @@ except ff.Stopped as stop:
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_reproduce_a_reference_and_survive_the_death_of_one(tmp_path):
     whole, broken, alone = (tmp_path / name for name in ("whole", "broken", "alone"))
     sample = "sample={draws: 32000, methods: [neural_is, flow_mcmc]}"

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_agrees, free_field, numbers, started
+from helpers import ROOT, assert_agrees, free_field, numbers, slow, started
 
 import fieldflow as ff
 from fieldflow.pipeline.supervisor import Supervisor
@@ -45,6 +45,7 @@ def finished(config, tmp_path, monkeypatch):
     return ff.run(config, tmp_path / "run", [*SHORT, "checkpoint_seconds=1e-6"], quiet=True).folder
 
 
+@pytest.mark.slow
 def test_a_run_that_is_terminated_killed_twice_and_moved_ends_like_an_unbroken_one(config):
     whole, first, moved = (config.with_name(name) for name in ("whole", "first", "déjà là"))
     child = started([*COMMAND, "run", config, "--out", first], first / "checkpoints/train.npz")
@@ -81,7 +82,7 @@ def test_other_signals_stop_a_run_too(name, config):
     ("source", "changes"),
     [
         (None, ["train.steps=12", "sample.draws=3000", "sample.errors.log_z=0.001", EVERY_METHOD]),
-        (
+        slow(
             ROOT / "configs/alanine_dipeptide.yaml",
             ["train.steps=12", "sample={draws: 4000, methods: [neural_is]}", "device=cpu"],
         ),
@@ -193,6 +194,7 @@ def test_changed_physics_is_refused(finished):
         ff.resume(finished)
 
 
+@pytest.mark.slow
 def test_a_molecule_run_holds_its_inputs_with_their_includes(tmp_path):
     source, out = tmp_path / "source", tmp_path / "run"
     (source / "fields").mkdir(parents=True)

@@ -11,9 +11,10 @@ import pytest
 from helpers import numbers
 
 import fieldflow as ff
+from fieldflow import runner
 from fieldflow.core import progress
 from fieldflow.models.paper import Funnel
-from fieldflow.pipeline import runner, stages, supervisor
+from fieldflow.pipeline import stages, supervisor
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.results import MethodResult
 from fieldflow.samplers.prober import Prober
@@ -75,7 +76,7 @@ def after_call(monkeypatch, owner, name, action, number=1):
         (Training, "step", 3, "a long step of train. Continue"),
         (Prober, "_probes", 1, "a long step of neural_is. Continue"),
         (MethodResult, "of", 1, "estimation. Continue"),
-        (stages, "write_products", 1, "writing of results. Continue"),
+        (stages.Stages, "_written", 1, "writing of results. Continue"),
     ],
 )
 def test_a_signal_ends_any_phase_and_the_advice_leads_to_the_same_numbers(

@@ -76,6 +76,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run):
     assert text.index(str(run.results.estimates["log_z"])) < text.index("Traces")
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_as_draws_grow_tenfold(config):
     def peak(draws):
         tracemalloc.start()

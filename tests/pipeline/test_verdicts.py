@@ -5,7 +5,7 @@ from pathlib import Path
 import fieldflow as ff
 from fieldflow.core.estimate import Cause
 from fieldflow.pipeline.advice import advise
-from fieldflow.pipeline.results import MethodResult, checked_methods
+from fieldflow.pipeline.methods import MethodResult, checked_methods
 
 FINE, SHORT = ff.Estimate(1.0, 0.01, 10_000), ff.Estimate(1.01, 0.03, 1000)
 
@@ -29,16 +29,17 @@ def test_the_answer_has_the_most_effective_draws_and_not_the_smallest_error():
 def test_a_sampler_that_was_caught_out_comes_last_and_is_never_advised():
     results = results_of(neural_is=(FINE, failed(Cause.MISSED_PART)), flow_mcmc=(SHORT, SHORT))
     assert results.best("x") == ("flow_mcmc", SHORT)
-    alone = results_of(neural_is=(FINE, failed(Cause.MISSED_PART)), b=[failed(Cause.STUCK)] * 2)
+    stuck = [failed(Cause.STUCK)] * 2
+    alone = results_of(neural_is=(FINE, failed(Cause.MISSED_PART)), hybrid=stuck)
     assert alone.best("x") == ("neural_is", FINE)
-    assert advise(alone, 1)[0] == "No sampler passed its checks"
+    assert advise(alone.methods, None, 1)[0] == "No sampler passed its checks"
 
 
 def test_a_disagreement_on_one_quantity_bears_on_all():
     results = results_of(a=(FINE, FINE), b=(FINE, ff.Estimate(1.2, 0.01, 1000)), c=(SHORT, SHORT))
     assert "a and b disagree on y" in results.estimates["x"].reason
     assert results.overruled.keys() == {"a", "b", "c"}
-    assert advise(results, 1)[0] == "No sampler passed its checks"
+    assert advise(results.methods, None, 1)[0] == "No sampler passed its checks"
 
 
 def test_a_disagreement_is_put_down_to_the_sampler_that_missed_something():
@@ -71,9 +72,9 @@ def test_angles_agree_across_the_end_of_their_period():
 def test_chains_with_no_flow_give_no_log_z_and_have_not_failed():
     chains = ff.local_mcmc(ff.Gaussian(dim=2), draws=16_000, progress=False)
     results = results_of(neural_is=(FINE, FINE), local_mcmc=(chains.estimate("log_z"), FINE))
-    assert "local_mcmc failed no check" in advise(results, 1)[1]
+    assert "local_mcmc failed no check" in advise(results.methods, None, 1)[1]
     short = results_of(a=(FINE, FINE), local_mcmc=(chains.estimate("log_z"), failed(None)))
-    assert advise(short, 1)[1] == "local_mcmc failed for want of draws"
+    assert advise(short.methods, None, 1)[1] == "local_mcmc failed for want of draws"
 
 
 def test_a_narrow_disagreement_shows_its_digits():

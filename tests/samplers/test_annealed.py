@@ -6,9 +6,10 @@ import torch
 from helpers import assert_agrees, catalogue, reference, seeded
 
 import fieldflow as ff
-from fieldflow.kernels.tempering import Particles
+from fieldflow.kernels.annealing import Particles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("population", "moves", "draws"), [(1, 3, 4096), (8, 1, 16_384)])
 def test_annealing_rescues_a_flow_too_weak_for_plain_weights(population, moves, draws, device):
     system = catalogue("lattice_8x8")
@@ -35,6 +36,7 @@ def test_resampling_keeps_every_weighted_sum_on_average():
     assert abs(sums.mean() - log_weight.exp() @ values) < 4 * error < 0.01
 
 
+@pytest.mark.slow
 def test_a_default_run_anneals_when_its_flow_is_too_weak_and_says_so(tmp_path):
     (config := tmp_path / "weak.yaml").write_text(
         "system: {kind: phi4, shape: [8, 8], convention: albergo, m2: -4, lambda: 6.008}\n"

@@ -5,10 +5,9 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import assert_agrees, free_field, reference
+from helpers import assert_agrees, free_field, reference, slow
 
 import fieldflow as ff
-from fieldflow.lattice.edge import edge_share
 
 SAMPLERS = [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc]
 FREE = {"shape": (6, 5), "m2": 0.4, "h": 0.03}
@@ -33,7 +32,7 @@ def test_tilted_chain(sampler, tilted_chain, chain_flow):
         assert_agrees(samples.estimate(name), *known, within=0.12 if "delta" in name else 0.01)
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, slow(ff.neutra_mcmc)])
 def test_critical_lattice(sampler, critical):
     samples = sampler(*critical, draws=32_000, seed=1)
     for name, known in reference("lattice_8x8").items():
@@ -46,8 +45,8 @@ def test_critical_lattice(sampler, critical):
         (ff.neural_is, {}),
         (ff.flow_mcmc, {"local_steps": 0}),
         (ff.flow_mcmc, {"move": "isir", "candidates": 4, "kernel": "mala", "flow_steps": 3}),
-        (ff.neutra_mcmc, {"kernel": "elliptical_slice", "chains": 64}),
-        (ff.neutra_mcmc, {"kernel": "hmc", "leapfrog_steps": 3, "chains": 64}),
+        slow(ff.neutra_mcmc, {"kernel": "elliptical_slice", "chains": 64}),
+        slow(ff.neutra_mcmc, {"kernel": "hmc", "leapfrog_steps": 3, "chains": 64}),
     ],
 )
 def test_free_field(sampler, options, free):
@@ -68,6 +67,7 @@ def test_free_field_with_no_flow(kernel, device):
     assert "needs a flow" in samples.estimate("log_z").reason
 
 
+@pytest.mark.slow
 def test_neutra_stuck_in_its_wells_reports_no_magnetization(tilted_chain, chain_flow):
     flow = copy.deepcopy(chain_flow)
     flow.bijection.layers[0].log_widths.data[:, 0] = 1.5  # a wide barrier in latent space
@@ -96,15 +96,17 @@ def test_a_very_rare_well_has_a_free_energy(device):
     assert_agrees(samples.estimate("delta_f.minus"), exact, within=0.04)
 
 
+@pytest.mark.slow
 def test_a_rare_well_whose_edge_holds_much_of_its_weight_is_withheld(device):
     # By a transfer matrix, kinks near m = 0 are 12% of the state, and the flow draws none.
     system = ff.Phi4Chain(sites=64, b=0.1)
     samples = ff.neural_is(system, ff.train(system, steps=200, device=device))
     assert "lies at its edge" in samples.estimate("delta_f.minus").reason
     assert samples.estimate("magnetization").reason is None
-    assert edge_share(system)[1] == pytest.approx(0.116, rel=0.25)
+    assert system.system.states.edges["plus"]().share == pytest.approx(0.116, rel=0.25)
 
 
+@pytest.mark.slow
 def test_deep_wells_on_every_site_are_not_missed(device):
     system = ff.Phi4(shape=(8,), convention="hopping", kappa=0.1, lam=30)
     phi = np.linspace(-2, 2, 800)
@@ -121,6 +123,7 @@ def test_deep_wells_on_every_site_are_not_missed(device):
         assert estimate.cause == "uneven_weights" or abs(estimate.deviation(np.log(z))) < 4
 
 
+@pytest.mark.slow
 def test_errors_include_float32_rounding(device):
     couplings = {"shape": (4, 4), "m2": 0.3, "h": 30}
     system = ff.Phi4(convention="standard", lam=0, **couplings)

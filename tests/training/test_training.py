@@ -7,6 +7,7 @@ from torch.nn.utils import parameters_to_vector
 
 import fieldflow as ff
 from fieldflow.core import job
+from fieldflow.lattice.action import Action
 from fieldflow.training.objective import excess, forward_kl_factors
 from fieldflow.training.optimizer import GuardedAdam
 from fieldflow.training.rare_states import RareStates
@@ -45,8 +46,8 @@ def test_with_no_budget_training_ends_by_itself():
 
 
 def test_every_scored_configuration_is_counted(monkeypatch):
-    scored, log_prob = [], ff.Phi4.log_prob
-    monkeypatch.setattr(ff.Phi4, "log_prob", lambda s, x: scored.append(len(x)) or log_prob(s, x))
+    scored, action = [], Action.__call__
+    monkeypatch.setattr(Action, "__call__", lambda s, x: scored.append(len(x)) or action(s, x))
     assert ff.train(SMALL, steps=5).record.target_evaluations == sum(scored)
 
 
@@ -105,7 +106,7 @@ def test_pooled_gradient_is_that_of_the_forward_kl():
 def test_a_rare_state_that_holds_few_walkers_is_lifted_to_its_share(factor):
     walkers = torch.tensor([[1.0] * 4] * 122 + [[-1.0] * 4] * 6)
     log_weight = torch.where(walkers[:, 0] > 0, 0.0, -12.0).double()
-    rare = RareStates(SMALL, walkers, factor)
+    rare = RareStates(SMALL.system, walkers, factor)
     bias, _ = rare.bias(walkers, log_weight, rare.log_mass)
     share = (log_weight + bias).softmax(0)[-6:].sum()
-    assert share.item() == pytest.approx(factor * SMALL.training_style.rare_share, rel=0.03)
+    assert share.item() == pytest.approx(factor * SMALL.system.recipe.rare_share, rel=0.03)

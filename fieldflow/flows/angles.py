@@ -1,4 +1,4 @@
-"""An autoregressive density on a molecule's soft torsions."""
+"""An autoregressive density on angles."""
 
 import math
 
@@ -16,11 +16,11 @@ WAVES = 14
 UNIFORM_SHARE = 1e-4  # of each conditional, so that no angle is ever out of reach
 
 
-class Torsions(Bijection):
+class AngleSplines(Bijection):
     """Maps the leading coordinates from normal variables to angles, by periodic splines.
 
-    Each of the first `chained` torsions depends on those before it. The `rotors` that follow, such
-    as methyl groups, depend on all of those and have exactly threefold densities. A network gives
+    Each of the first `chained` angles depends on those before it. The `rotors` that follow
+    depend on all of those and have exactly threefold densities. A network gives
     each log density as a Fourier series, and the spline is its distribution function.
 
     `forward` passes no gradient to the weights. Moving a draw says nothing about how much
@@ -48,8 +48,8 @@ class Torsions(Bijection):
         self.biases = nn.ParameterList(torch.zeros(self.count, 1, shape[1]) for shape in shapes)
         self.weights[-1].data.zero_()
 
-    def match(self, angles: Tensor) -> "Torsions":
-        """Start from a smoothed histogram of each angle, (points, torsions)."""
+    def match(self, angles: Tensor) -> "AngleSplines":
+        """Start from a smoothed histogram of each angle, (points, angles)."""
         grid = torch.linspace(-math.pi, math.pi, BINS + 1)[:-1]
         for index, values in enumerate(angles.T):
             fold = 1 if index < self.chained else 3
@@ -65,9 +65,8 @@ class Torsions(Bijection):
         angles, log_det = z[:, :0], _log_normal(latent).sum(0)
         for group in groups:
             features = harmonics(pad(angles, (0, self.chained - angles.shape[1])))
-            angle, log_slope = self._spline(features, group, parameters).inverse(
-                ndtr(latent[group])
-            )
+            spline = self._spline(features, group, parameters)
+            angle, log_slope = spline.inverse(ndtr(latent[group]))
             angles, log_det = torch.cat([angles, angle.T.to(z)], 1), log_det + log_slope.sum(0)
         return torch.cat([angles, z[:, self.count :]], 1), log_det
 
@@ -81,12 +80,11 @@ class Torsions(Bijection):
         return z, (log_density - _log_normal(latent)).sum(0)
 
     def _spline(self, features: Tensor, group: slice, parameters: list[Tensor]) -> Spline:
-        """The distribution function of each torsion in the group, (torsions, batch, knots)."""
+        """The distribution function of each angle in the group, (angles, batch, knots)."""
         first, second, last, *biases = (parameter[group] for parameter in parameters)
         scale = second.shape[1] ** -0.5
-        hidden = silu(
-            torch.baddbmm(biases[0], features.expand(len(first), -1, -1), first * self.mask[group])
-        )
+        inputs = features.expand(len(first), -1, -1)
+        hidden = silu(torch.baddbmm(biases[0], inputs, first * self.mask[group]))
         hidden = hidden + silu(torch.baddbmm(biases[1], hidden, second, alpha=scale))
         series = torch.baddbmm(biases[2], hidden, last, alpha=scale)
         share = torch.baddbmm(self.prior[group], series, self.waves[group]).softmax(-1).double()

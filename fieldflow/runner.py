@@ -7,7 +7,6 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import fieldflow
 from fieldflow.core.arithmetic import full_precision
 from fieldflow.core.errors import Interrupted, Stopped
 from fieldflow.core.progress import progress_line
@@ -72,9 +71,13 @@ def _carry_out(
         results = _scan(supervisor) if config.scan else Stages(supervisor).run()
     if config.scan and ranks.leads:
         with phase("writing of the report", speaks):
-            fieldflow.write_report(folder.path, trusted=True)  # for its plots
-    if speaks:
-        print_scan(results) if isinstance(results, ScanResults) else print_results(results)
+            from fieldflow.report.page import write_report  # matplotlib is slow to import
+
+            write_report(folder.path, trusted=True)  # for its plots
+    if speaks and isinstance(results, ScanResults):
+        print_scan(results)
+    elif speaks and isinstance(results, Results):
+        print_results(results, config.system.assumptions())
     return results
 
 

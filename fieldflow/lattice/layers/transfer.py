@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.core.flow import Flow
-from fieldflow.flows.band import BandLayer
-from fieldflow.flows.basis import Basis
-from fieldflow.flows.coupling import Coupling
+from fieldflow.lattice.layers.band import BandLayer
+from fieldflow.lattice.layers.basis import Basis
+from fieldflow.lattice.layers.coupling import Coupling
 
 SPECTRAL_WEIGHTS = ("log_filter", "log_gain")
 
 
-def basis_of(flow: Flow) -> Basis | None:
-    """The lattice that the flow was made for."""
+def grid_of(flow: Flow) -> Basis | None:
+    """The layer that says what lattice the flow was made for."""
     return next((layer for layer in flow.bijection.layers if isinstance(layer, Basis)), None)
 
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fieldflow.core.flow import Bijection, Composite
 from fieldflow.core.indexing import take
-from fieldflow.flows.basis import Basis, coordinates, site_index
-from fieldflow.flows.bend import bend
-from fieldflow.flows.coupling import CheckerboardCoupling
+from fieldflow.lattice.layers.basis import Basis, coordinates, site_index
+from fieldflow.lattice.layers.bend import bend
+from fieldflow.lattice.layers.coupling import CheckerboardCoupling
 
 
 class BandLayer(Bijection):

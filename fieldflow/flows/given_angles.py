@@ -1,4 +1,4 @@
-"""A molecule's stiff coordinates, given its soft torsions."""
+"""A map of stiff coordinates that depends on some angles."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from fieldflow.flows.dense import HARMONICS, Dense, harmonics
 class GatedCoupling(nn.Module):
     """An affine coupling whose hidden units the context both shifts and scales.
 
-    The scaling makes it a low-rank linear mixing that changes with the conformation.
+    The scaling makes it a low-rank linear mixing that changes with the angles.
     """
 
     def __init__(self, dim: int, context: int, hidden: int) -> None:
@@ -34,14 +34,14 @@ class GatedCoupling(nn.Module):
         return take(torch.cat([frozen.T, active.T]), self.unorder).T, log_det
 
 
-class Vibrations(Bijection):
+class GivenAngles(Bijection):
     """Shapes the coordinates after the first `soft`, which are angles that only condition it.
 
-    Couplings make the correlations and the anharmonicity; a last affine map makes each
-    conformation's own mean and scales.
+    Couplings make the correlations and the anharmonicity; a last affine map makes the mean
+    and the scales that belong to those angles.
     """
 
-    rate_factor = 2.5  # its path gradient is far less noisy than the torsions' gradient
+    rate_factor = 2.5  # its path gradient is far less noisy than the angles' gradient
 
     def __init__(self, dim: int, soft: int, hidden: int, couplings: int) -> None:
         super().__init__(dim=dim, soft=soft, hidden=hidden, couplings=couplings)
@@ -54,7 +54,7 @@ class Vibrations(Bijection):
         self.mean = Dense(hidden, stiff, gain=0.3, silent=True)
         self.log_scale = Dense(hidden, stiff, gain=0.1, silent=True)
 
-    def match(self, points: Tensor) -> "Vibrations":
+    def match(self, points: Tensor) -> "GivenAngles":
         """Start from a ridge regression of the stiff coordinates on the angles' harmonics."""
         features, stiff = harmonics(points[:, : self.soft]), points[:, self.soft :]
         centre = features.mean(0)

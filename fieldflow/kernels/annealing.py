@@ -1,4 +1,4 @@
-"""Populations of particles on the path q^(1 - t) p^t from a flow to its target."""
+"""Groups of particles on the path q^(1 - t) p^t from a flow to its target."""
 
 import copy
 import math
@@ -10,14 +10,14 @@ from torch import Tensor
 from fieldflow.core.flow import Flow
 from fieldflow.core.speedups import Speedups
 from fieldflow.core.target import Target
-from fieldflow.kernels.kernel import uniform_like
+from fieldflow.kernels.local import uniform_like
 
-RESAMPLE_BELOW = 0.5  # of a population, in effective particles
+RESAMPLE_BELOW = 0.5  # of a group, in effective particles
 STAGE_ESS = 0.9
 
 
 class Particles(NamedTuple):
-    """Latent points (populations, size, dim), with log p - log q and the weight gathered so far."""
+    """Latent points (groups, size, dim), with log p - log q and the weight gathered so far."""
 
     latent: Tensor
     log_ratio: Tensor
@@ -26,8 +26,12 @@ class Particles(NamedTuple):
     def reweighted(self, rise: float) -> "Particles":
         return self._replace(log_weight=self.log_weight + rise * self.log_ratio)
 
+    def transposed(self) -> "Particles":
+        """Groups of one become one group, and the other way round."""
+        return Particles(*(field.transpose(0, 1) for field in self))
+
     def resampled(self, generator: torch.Generator) -> "Particles":
-        """Systematically, in the populations that need it. Each keeps its total weight."""
+        """Systematically, in the groups that need it. Each keeps its total weight."""
         size = self.log_weight.shape[1]
         shares = self.log_weight.softmax(1)
         needed = shares.square().sum(1, keepdim=True) * RESAMPLE_BELOW * size > 1
@@ -61,10 +65,7 @@ class AnnealingPath:
 
 def largest_rise(particles: Particles, most: float) -> float:
     """The rise in t, up to `most`, that costs the weights a tenth of their conditional ESS."""
-    log_ratio, log_weight = (
-        particles.log_ratio.flatten().cpu(),
-        particles.log_weight.flatten().cpu(),
-    )
+    log_ratio, log_weight = (field.flatten().cpu() for field in particles[1:])
     alive = (log_ratio + log_weight).isfinite()
     log_ratio, log_share = log_ratio[alive], log_weight[alive].log_softmax(0)
     rises = most * torch.logspace(0, -8, 400, dtype=torch.float64)[:, None]

@@ -9,8 +9,8 @@ from torch.nn.functional import one_hot, silu
 
 from fieldflow.core.flow import Bijection
 from fieldflow.core.indexing import take
-from fieldflow.flows.basis import coordinates, site_index
-from fieldflow.flows.bend import bend
+from fieldflow.lattice.layers.basis import coordinates, site_index
+from fieldflow.lattice.layers.bend import bend
 
 ODD_TERMS, EVEN_TERMS = 2, 3
 OUTPUT_GAIN = 0.15

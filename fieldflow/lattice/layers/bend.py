@@ -19,6 +19,5 @@ def bend(u: Tensor, log_slope: Tensor) -> tuple[Tensor, Tensor]:
     half_slope = 0.5 * log_slope.exp()
     sinh = half_slope * (1 - decay)
     cosh = torch.addcmul(decay, sinh, sinh).sqrt()
-    return torch.addcmul(u, sign, torch.log(sinh + cosh)), torch.log(
-        half_slope * (1 + decay) / cosh
-    )
+    bent = torch.addcmul(u, sign, torch.log(sinh + cosh))
+    return bent, torch.log(half_slope * (1 + decay) / cosh)

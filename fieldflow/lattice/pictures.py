@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fieldflow.estimation.samples import Samples
-from fieldflow.pipeline.products import POTENTIAL, curve
+from fieldflow.lattice.potential import POTENTIAL
+from fieldflow.lattice.products import curve, curves_of
 from fieldflow.pipeline.stored import StoredRun
 from fieldflow.report.canvas import COLOURS, Picture, band, picture
 
@@ -29,14 +30,14 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
         "too few draws are left out.",
         [partial(_magnetization, passed, as_density) for as_density in (True, False)],
     )
-    if run.system.curves:
+    first = next(iter(passed.values()))
+    if curves := curves_of(first):
         yield picture(
             "Correlations",
             "Along the longest side, at zero momentum along the others. Withheld points are left "
             "out.",
-            [partial(_curve, passed, family) for family in run.system.curves],
+            [partial(_curve, passed, family) for family in curves],
         )
-    first = next(iter(passed.values()))
     if run.config.configurations:
         kept = type(first)(first.system, first.chunks[:1]).kept
         assert kept.configurations is not None

@@ -1,14 +1,14 @@
-"""What every local kernel shares."""
+"""What the kernels that take local steps share."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from fieldflow.core.kernel import Kernel
+from fieldflow.core.snapshots import names
 from fieldflow.core.target import Target
 
 
@@ -24,42 +24,23 @@ class State(NamedTuple):
         gradient = None
         if self.gradient is not None and proposal.gradient is not None:
             gradient = torch.where(taken[:, None], proposal.gradient, self.gradient)
-        return State(
-            torch.where(taken[:, None], proposal.position, self.position),
-            torch.where(taken, proposal.log_prob, self.log_prob),
-            gradient,
-        )
+        position = torch.where(taken[:, None], proposal.position, self.position)
+        return State(position, torch.where(taken, proposal.log_prob, self.log_prob), gradient)
 
 
 @dataclass(frozen=True)
-class Kernel(ABC):
-    """An immutable Markov kernel that leaves its target invariant."""
+class LocalKernel(Kernel):
+    """A kernel with a step size, which may be one number or one for each chain, (chains, 1)."""
 
     target: Target
     step_size: Tensor | float = 0.1
 
-    saved: ClassVar = ("step_size",)
+    saved: ClassVar = names("step_size")
     ideal_acceptance: ClassVar[float]
     largest_step: ClassVar[float] = math.inf
-    batches_at_once: ClassVar[int] = 1
-    """How many batches of draws one `run` should make."""
 
-    def start(self, position: Tensor) -> State:
-        return State(position, self.target(position))
-
-    @abstractmethod
-    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
-        """The next state, and each chain's probability of acceptance."""
-
-    def run(
-        self, state: State, steps: int, generator: torch.Generator
-    ) -> list[tuple[State, Tensor]]:
-        """The results of that many steps in a row."""
-        results = []
-        for _ in range(steps):
-            state, acceptance = self.step(state, generator)
-            results.append((state, acceptance))
-        return results
+    def start(self, points: Tensor) -> State:
+        return State(points, self.target(points))
 
     def adapted(self, acceptance: Tensor, fraction: float) -> Self:
         """With a step nearer the ideal, after that fraction of the warm-up.
@@ -73,15 +54,6 @@ class Kernel(ABC):
         """A step for each chain, (chains, 1). Its spread frees chains from stiff regions."""
         jitter = torch.empty_like(state.position[:, :1]).uniform_(0.3, 1.0, generator=generator)
         return self.step_size * jitter
-
-
-def joined(parts: Sequence[Tensor]) -> Tensor:
-    """Along the batch, which stays innermost if it was: most layers and targets keep it so."""
-    if len(parts) == 1:
-        return parts[0]
-    if parts[-1].is_contiguous():
-        return torch.cat(list(parts))
-    return torch.cat([part.t() for part in parts], -1).t()
 
 
 def normal_like(tensor: Tensor, generator: torch.Generator) -> Tensor:

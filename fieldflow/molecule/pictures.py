@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import cast
 
 from matplotlib.axes import Axes
 
 from fieldflow.estimation.samples import Samples
+from fieldflow.molecule.definition import Molecule
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.stored import StoredRun
 from fieldflow.report.canvas import COLOURS, Picture, band, picture
@@ -15,11 +17,11 @@ MOST_PANELS = 12
 
 
 def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]:
-    results = run.results
+    results, molecule = run.results, cast(Molecule, run.system)
     if names := [name for name in results.quantities if name.startswith("delta_f.")]:
         yield picture(
             "State free energies",
-            f"Above the state {run.system.state_names[0]}, with one standard error."
+            f"Above the state {next(iter(molecule.states))}, with one standard error."
             + " A dashed line is the reference." * bool(results.reference),
             [partial(_free_energy, results, name) for name in names[:MOST_PANELS]],
             row_height=1.7,
@@ -27,14 +29,14 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
     if not passed:
         return
     method, samples = next(iter(passed.items()))
-    if pairs := [names for names in run.system.surfaces if len(names) == 2]:
+    if pairs := [names for names in molecule.surfaces if len(names) == 2]:
         yield picture(
             "Ramachandran surfaces",
             f"The free energy in kT, from {method}. White bins have too few draws.",
             [partial(_surface, samples, names) for names in pairs[:MOST_PANELS]],
             row_height=3.9 if len(pairs) < 3 else 2.7,
         )
-    if singles := [names[0] for names in run.system.surfaces if len(names) == 1]:
+    if singles := [names[0] for names in molecule.surfaces if len(names) == 1]:
         yield picture(
             "Torsion profiles",
             "Bands are one standard error, and bins with too few draws are left out.",

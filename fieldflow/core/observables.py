@@ -1,0 +1,71 @@
+"""What is measured on a system's points: observables, and named states."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+POPULATION = "population."
+
+
+def population(state: str) -> str:
+    """The name of the observable that is true inside a state. Its mean is the state's share."""
+    return POPULATION + state
+
+
+class Derived(NamedTuple):
+    """A function of the means of the named observables."""
+
+    function: Callable[..., float]
+    observables: tuple[str, ...]
+
+
+def means_of(*observables: str) -> dict[str, Derived]:
+    return {name: Derived(float, (name,)) for name in observables}
+
+
+@dataclass(frozen=True)
+class Observables:
+    measure: Callable[[Tensor, Tensor], dict[str, Tensor]]
+    """From points and their log p, to the value of each observable, (batch,)."""
+    reported: Mapping[str, Derived]
+    """The estimates that a run gives by default."""
+    optional: Mapping[str, Derived] = field(default_factory=dict)
+    """Those that it gives on request."""
+    angles: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The periodic observables, each with the two ends of its period."""
+    log_z_multiples: Mapping[str, float] = field(default_factory=lambda: {"log_z": 1.0})
+    have_light_tails: bool = False
+    """Whether each observable is known to have a finite variance, so that none need be checked."""
+
+
+class Edge(NamedTuple):
+    """A part of a rare state that no walker stays in, so that only a special run can weigh it.
+
+    It is where the absolute value of `observable` is below `width`.
+    """
+
+    observable: str
+    width: float
+    share: float | None
+    """Of the state, roughly. None if the run did not converge."""
+    remedy: str
+
+
+def nowhere(points: Tensor) -> Tensor:
+    """Membership of no sets at all, (batch, 0)."""
+    return points.new_zeros(len(points), 0, dtype=torch.bool)
+
+
+@dataclass(frozen=True)
+class States:
+    """Named parts of the space. Free-energy differences are measured from the first."""
+
+    names: tuple[str, ...] = ()
+    contain: Callable[[Tensor], Tensor] = nowhere
+    """From points to whether each lies in each state, (batch, states)."""
+    from_observables: Callable[[Mapping[str, Tensor]], Tensor] | None = None
+    """The same from what was measured at the points, where that is quicker."""
+    edges: Mapping[str, Callable[[], Edge]] = field(default_factory=dict)

@@ -1,0 +1,228 @@
+"""A molecule as users describe it."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import openmm
+import torch
+from openmm import app
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    ValidationInfo,
+    model_validator,
+)
+from torch import Tensor
+
+from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
+from fieldflow.core.runtime import reuse_freed_memory
+from fieldflow.core.speedups import compiled
+from fieldflow.core.system import Definition, Kernels, System
+from fieldflow.molecule import parts
+from fieldflow.molecule.description import describe
+from fieldflow.molecule.includes import refuse_code, with_includes
+from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.misread.systems import misreadings
+from fieldflow.molecule.models import from_force_field, from_topology
+from fieldflow.molecule.parameters import plain, with_autograd
+from fieldflow.molecule.scope import Model, refuse
+from fieldflow.molecule.structures import read_trajectory
+
+GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
+
+
+def _local_or_built_in(name: str | Path, info: ValidationInfo) -> str:
+    if (path := located(Path(name), info)).is_file():
+        return str(_free_of_code(path, info))
+    # OpenMM would look in the working directory, and the run folder would then lack the file.
+    if Path(name).is_file() or ".." in Path(name).parts:
+        raise ValueError(f"there is no file {path}. Paths are relative to the file that names them")
+    return str(name)
+
+
+def _free_of_code(path: Path, info: ValidationInfo) -> Path:
+    if path.is_file() and not (info.context or {}).get("trusted", True):
+        refuse_code(path)
+    return path
+
+
+def _topology(path: Path, info: ValidationInfo) -> Path:
+    return _free_of_code(path, info) if path.suffix.lower() == ".xml" else path
+
+
+Solvent = Annotated[
+    Literal["vacuum", "hct", "obc1", "obc2", "gbn2"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+
+
+class Variable(Options):
+    """A distance, an angle or a dihedral, by one MDTraj selection for each atom."""
+
+    distance: tuple[str, str] | None = None
+    angle: tuple[str, str, str] | None = None
+    dihedral: tuple[str, str, str, str] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.distance, self.angle, self.dihedral].count(None) != 2:
+            raise ValueError("give exactly one of distance, angle and dihedral")
+        return self
+
+    @property
+    def selections(self) -> tuple[str, ...]:
+        return self.distance or self.angle or self.dihedral or ()
+
+
+class Molecule(Definition):
+    """One molecule at a temperature in kelvin, from files or from OpenMM objects.
+
+    Points are internal coordinates. Users' observables see positions (batch, atoms, 3) in nm.
+    """
+
+    kind: Literal["molecule"] = "molecule"
+    structure: File | None = None
+    force_field: Annotated[
+        tuple[Annotated[str | Path, AfterValidator(_local_or_built_in)], ...], OneOrMore
+    ] = ()
+    topology: Annotated[File, AfterValidator(_topology)] | None = None
+    parameters: Annotated[tuple[File, ...], OneOrMore] = ()
+    implicit_solvent: Solvent | None = None
+    temperature: Positive
+    variables: dict[Name, Variable] = Field(default_factory=dict)
+    states: dict[Name, Annotated[dict[str, tuple[Real, Real]], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    free_amides: Annotated[bool | tuple[str, ...], OneOrMore] = False
+    given: InstanceOf[Model] | None = Field(default=None, exclude=True, repr=False)
+
+    @classmethod
+    def from_openmm(
+        cls, system: openmm.System, topology: app.Topology, positions: Any, **options: Any
+    ) -> Self:
+        """From OpenMM objects, with positions in nm unless they carry units.
+
+        The options are the fields `temperature`, `states`, `variables` and `free_amides`.
+        """
+        array = np.array(plain(positions), dtype=float)
+        return cls(given=Model(system, topology, array), **options)
+
+    @model_validator(mode="after")
+    def _load(self) -> Self:
+        reuse_freed_memory()
+        _ = self.mechanics, self._misreadings
+        return self
+
+    @cached_property
+    def model(self) -> Model:
+        if self.given is not None:
+            return self.given
+        if self.structure is None:
+            raise ValueError("structure is required")
+        if bool(self.force_field) == bool(self.topology):
+            raise ValueError("give either force_field or topology")
+        if self.topology is None:
+            if self.implicit_solvent or self.parameters:
+                raise ValueError(
+                    "implicit_solvent and parameters go with a topology. With force_field, "
+                    "list the solvent's file there, such as implicit/obc1.xml"
+                )
+            return from_force_field(self.structure, list(map(str, self.force_field)))
+        parameters = list(map(str, self.parameters))
+        return from_topology(self.structure, self.topology, parameters, self.implicit_solvent)
+
+    @cached_property
+    @with_autograd
+    def mechanics(self) -> Mechanics:
+        selections = {name: variable.selections for name, variable in self.variables.items()}
+        return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
+
+    @cached_property
+    def _misreadings(self) -> list[str]:
+        return misreadings(self.model)
+
+    def prepare(self) -> None:
+        """Misread input is refused here and not on loading, so that stored runs still open."""
+        refuse(self._misreadings)
+
+    @cached_property
+    def forms(self) -> parts.Forms:
+        return parts.Forms(self.model.system, self.mechanics)
+
+    def build(self) -> System:
+        return self._system(self.mechanics)
+
+    def system_for(self, weights: Mapping[str, Tensor]) -> System | None:
+        """A flow's whitening layer holds the reference point, and so says where each range lies."""
+        for name, centre in weights.items():
+            if name.endswith("centre") and centre.shape == (self.dim,):
+                mechanics = self.mechanics.about(centre)
+                return self.system if mechanics is self.mechanics else self._system(mechanics)
+        return None
+
+    def _system(self, mechanics: Mechanics) -> System:
+        states = parts.named_states(mechanics, tuple(self.states))
+        return System(
+            self,
+            parts.ensemble(mechanics, len(self.model.positions), self._misreadings),
+            parts.explorer(mechanics, self.forms, states),
+            parts.recipe(mechanics, self.forms, states),
+            parts.observables(mechanics, states),
+            states,
+            Kernels(partial(parts.preconditioner, mechanics)),
+        )
+
+    @property
+    def kt(self) -> float:
+        """In kJ/mol."""
+        return GAS_CONSTANT * self.temperature
+
+    def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
+        """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
+
+        Compiling takes some seconds for each new batch size, and is then several times faster.
+        """
+        self.prepare()
+        mechanics = self.mechanics.like(positions)
+        energy = compiled(mechanics.energy.forward, compile)
+        batches = parts.in_parts(positions, fused=compile)
+        return torch.cat([energy(mechanics.from_listed(batch)) for batch in batches])
+
+    @property
+    def surfaces(self) -> tuple[tuple[str, ...], ...]:
+        """Profiles of the backbone, side chains and any torsion in a state; Ramachandran plots."""
+        torsions = self.mechanics.torsions
+        used = {name for intervals in self.states.values() for name in intervals}
+        pairs = [(phi, phi.replace("phi", "psi")) for phi in torsions if phi.startswith("phi_")]
+        usual = {name for name in torsions if name.startswith(("phi", "psi", "chi"))}
+        singles = [(name,) for name in torsions if name in used | usual or not pairs]
+        return (*singles, *(pair for pair in pairs if pair[1] in torsions))
+
+    def configurations_in(self, source: Any) -> Any:
+        if isinstance(source, Path) and source.suffix.lower() != ".npy":
+            return read_trajectory(source, self.model.listing.topology)
+        return super().configurations_in(getattr(source, "xyz", source))  # as of MDTraj
+
+    def assumptions(self) -> list[str]:
+        rows = ((name, self.describe()[name]) for name in ("stereocentres", "isomers"))
+        return [f"{name.capitalize()} {text}" for name, text in rows if text.startswith("kept")]
+
+    def input_files(self) -> list[Path]:
+        local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
+        named = [self.structure, self.topology, *self.parameters, *local]
+        return with_includes(path for path in named if path)
+
+    def describe(self) -> dict[str, str]:
+        states = "; ".join(
+            f"{state}: " + ", ".join(f"{n} in [{a:g}, {b:g})" for n, (a, b) in intervals.items())
+            for state, intervals in self.states.items()
+        )
+        return describe(self.model, self.mechanics) | {
+            "temperature": f"{self.temperature:g} K (kT = {self.kt:.4f} kJ/mol)",
+            "states": states or "none",
+        }

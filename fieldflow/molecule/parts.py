@@ -1,0 +1,194 @@
+"""A molecule's mechanics, as the parts of a `System`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import openmm
+import torch
+from torch import Tensor
+
+from fieldflow.core.ensemble import Ensemble, Space
+from fieldflow.core.flow import Bijection, Flow
+from fieldflow.core.observables import (
+    Derived,
+    Observables,
+    States,
+    means_of,
+    nowhere,
+    population,
+)
+from fieldflow.core.system import Explorer, FlowRecipe
+from fieldflow.core.target import Target
+from fieldflow.flows.affine import Whitening
+from fieldflow.molecule.exploration import explore
+from fieldflow.molecule.first_flow import first_flow
+from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.parameters import with_autograd
+from fieldflow.molecule.scope import refuse
+from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds, with_images
+from fieldflow.molecule.symmetry import mirror_labels, mirrored
+
+KJ_PER_KCAL = 4.184
+RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
+SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
+CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
+
+
+@dataclass(frozen=True)
+class InternalSpace(Space):
+    """Internal coordinates -> positions (batch, atoms, 3) in nm."""
+
+    mechanics: Mechanics
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.shape) - 6
+
+    def __call__(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        coordinates = self.mechanics.like(points).coordinates
+        return self.configurations(points), coordinates.log_jacobian(points)
+
+    def configurations(self, points: Tensor) -> Tensor:
+        mechanics = self.mechanics.like(points)
+        return mechanics.to_listed(mechanics.coordinates(points))
+
+    def points(self, configurations: Tensor) -> Tensor:
+        mechanics = self.mechanics.like(configurations)
+        return mechanics.coordinates.inverse(mechanics.from_listed(configurations))
+
+
+def ensemble(mechanics: Mechanics, atoms: int, misreadings: list[str]) -> Ensemble:
+    def potential(configurations: Tensor) -> Tensor:
+        refuse(misreadings)
+        own = mechanics.like(configurations)
+        # The compiler would unroll a loop over parts.
+        parts = [configurations] if torch.compiler.is_compiling() else in_parts(configurations)
+        return torch.cat([own.reduced_energy(own.from_listed(part)) for part in parts])
+
+    space = InternalSpace((atoms, 3), mechanics)
+    return Ensemble(space, (potential,), traceable=not mechanics.energy.bridged)
+
+
+def in_parts(configurations: Tensor, fused: bool = False) -> Sequence[Tensor]:
+    """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
+    pairs = CACHED_PAIRS * (4 if fused else 1) if configurations.device.type == "cpu" else 2**27
+    size = 2 ** max(4, int(math.log2(pairs / configurations.shape[1] ** 2)))
+    return configurations.split(size) if len(configurations) > size else [configurations]
+
+
+@dataclass
+class Forms:
+    """The forms of the molecule's rings, and its mirror symmetry. Each is found on first use."""
+
+    system: openmm.System
+    mechanics: Mechanics
+
+    @cached_property
+    @with_autograd
+    def seeds(self) -> Seeds | None:
+        return ring_seeds(self.system, self.mechanics)
+
+    @property
+    def folds(self) -> list[Folds]:
+        return self.seeds.folds if self.seeds else []
+
+    @cached_property
+    @with_autograd
+    def mirror_labels(self) -> list[int] | None:
+        given = torch.zeros(1, len(self.mechanics.scales))
+        return mirror_labels(self.mechanics, lambda: self.seeds.offsets if self.seeds else given)
+
+    @cached_property
+    def nearest(self) -> list[NearestForm]:
+        return [NearestForm(site, self.mechanics.coordinates.reference) for site in self.folds]
+
+    def contain(self, points: Tensor) -> Tensor:
+        """Whether each form of each ring is the nearest one, (batch, forms)."""
+        sites = (site.like(points)(points) for site in self.nearest)
+        return torch.cat([nowhere(points), *sites], 1)
+
+
+def preconditioner(mechanics: Mechanics) -> Bijection:
+    return Whitening.of(mechanics.coordinates.reference, mechanics.scales)
+
+
+def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
+    def images(points: Tensor) -> dict[str, Tensor]:
+        labels = forms.mirror_labels
+        return {"mirror symmetry": mirrored(mechanics, labels, points)} if labels else {}
+
+    @with_autograd
+    def starting_points(target: Target, count: int, generator: torch.Generator) -> Tensor:
+        coordinates = mechanics.coordinates
+        points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
+        whitening = preconditioner(mechanics).to(points)
+        seeds = forms.seeds and with_images(forms.seeds, coordinates, images)
+        return explore(target, states.contain, coordinates, whitening, points, seeds, generator)
+
+    return Explorer(starting_points, images)
+
+
+def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:
+    torsions = mechanics.coordinates.chained
+
+    @with_autograd
+    def build(points: Tensor) -> Flow:
+        return first_flow(mechanics, forms.folds, points.double().cpu())
+
+    def sectors(points: Tensor) -> Tensor:
+        sector = (SECTORS * (points[:, :torsions, None] / (2 * math.pi))).floor() % SECTORS
+        return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
+
+    return FlowRecipe(
+        build,
+        stored_numbers=100,
+        compiles=False,  # torsion by torsion, its graph takes minutes to compile
+        walkers=128,
+        hottest=3.0,
+        setup_evaluations=mechanics.evaluations,
+        rare_share=RARE_STATES_SHARE / max(1, len(states.names) - 1),
+        regions=sectors,
+        region_share=SECTOR_SHARE / max(4, torsions),
+        basins=forms.contain,
+    )
+
+
+def named_states(mechanics: Mechanics, names: tuple[str, ...]) -> States:
+    def contain(points: Tensor) -> Tensor:
+        own = mechanics.like(points)
+        return own.variables.in_states(own.variables(own.coordinates(points)))
+
+    def from_observables(measured: Mapping[str, Tensor]) -> Tensor:
+        values = torch.stack([measured[name] for name in mechanics.variables.names])
+        return mechanics.like(values).variables.in_states(values)
+
+    return States(names, contain, from_observables) if names else States()
+
+
+def observables(mechanics: Mechanics, states: States) -> Observables:
+    def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        own = mechanics.like(points)
+        values = own.variables(own.coordinates(points))
+        energy = own.kt * (own.coordinates.log_jacobian(points) - log_prob)
+        return {"energy": energy} | dict(zip(own.variables.names, values, strict=True))
+
+    units = {"kj_mol": mechanics.kt, "kcal_mol": mechanics.kt / KJ_PER_KCAL}
+    differences = {
+        f"delta_f_{name}.{state}": Derived(
+            partial(_difference, unit), (population(state), population(states.names[0]))
+        )
+        for state in states.names[1:]
+        for name, unit in units.items()
+    }
+    return Observables(
+        measure,
+        differences | means_of(*map(population, states.names), "energy"),
+        angles=dict.fromkeys(mechanics.variables.periodic, (-180.0, 180.0)),
+        have_light_tails=True,
+    )
+
+
+def _difference(unit: float, share: float, first: float) -> float:
+    return unit * math.log(first / share)

@@ -1,0 +1,53 @@
+"""What each sampler of a run found."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from fieldflow.core.estimate import Estimate
+from fieldflow.estimation.angles import Periods
+from fieldflow.estimation.chains import Chains
+from fieldflow.estimation.pooled import can_pool, pool
+from fieldflow.estimation.samples import Samples
+from fieldflow.estimation.weighted import WeightedDraws
+from fieldflow.pipeline.verdicts import POOLED, cross_checked, was_caught_out
+
+
+@dataclass(frozen=True)
+class MethodResult:
+    seconds: float
+    draws: int
+    estimates: Mapping[str, Estimate]
+    acceptance: float | None = None
+    state_ess: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, samples: Samples, quantities: Sequence[str]) -> "MethodResult":
+        return cls(
+            seconds=samples.seconds,
+            draws=samples.draws,
+            estimates={name: samples.estimate(name) for name in quantities},
+            acceptance=samples.acceptance if isinstance(samples, Chains) else None,
+            state_ess={state: samples.state_ess(state) for state in samples.states},
+        )
+
+
+Methods = Mapping[str, MethodResult]
+
+
+def pooled_result(samples: Mapping[str, Samples], quantities: Sequence[str]) -> Methods:
+    """That of the flow's draws and the chains together, if the chains reach what the draws lack."""
+    draws, chains = samples.get("neural_is"), samples.get("flow_mcmc") or samples.get("hybrid")
+    if not isinstance(draws, WeightedDraws) or not isinstance(chains, Chains) or chains.failure:
+        return {}
+    if not can_pool(draws, chains):
+        return {}
+    went_farther = chains.reach[None] > draws.rough_log_z + math.log(draws.draws) / 2
+    if not (went_farther or was_caught_out({name: draws.estimate(name) for name in quantities})):
+        return {}
+    return {POOLED: MethodResult.of(pool(draws, chains), quantities)}
+
+
+def checked_methods(methods: Methods, angles: Periods) -> Methods:
+    checked = cross_checked({name: method.estimates for name, method in methods.items()}, angles)
+    return {method: replace(methods[method], estimates=own) for method, own in checked.items()}
