@@ -6,6 +6,7 @@ from .core.system import Definition as Definition
 from .core.system import System as System
 from .estimation.chains import Chains as Chains
 from .estimation.distances import sliced_distances as sliced_distances
+from .estimation.ladders import Ladders as Ladders
 from .estimation.samples import Samples as Samples
 from .estimation.weighted import WeightedDraws as WeightedDraws
 from .flows.storage import load_flow as load_flow
@@ -39,5 +40,6 @@ from .samplers.local_mcmc import local_mcmc as local_mcmc
 from .samplers.mixing import mixing_bound as mixing_bound
 from .samplers.neural_is import neural_is as neural_is
 from .samplers.neutra_mcmc import neutra_mcmc as neutra_mcmc
+from .samplers.tempering import tempering as tempering
 from .training.fitting import fit as fit
 from .training.loop import train as train

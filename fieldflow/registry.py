@@ -22,6 +22,7 @@ SAMPLERS = {
     "annealed": "fieldflow.samplers.annealed:Annealed",
     "hybrid": "fieldflow.samplers.hybrid:Hybrid",
     "local_mcmc": "fieldflow.samplers.local_mcmc:LocalMcmc",
+    "tempering": "fieldflow.samplers.tempering:Tempering",
 }
 
 

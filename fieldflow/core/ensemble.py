@@ -60,12 +60,15 @@ class Ensemble:
         configurations, log_jacobian = self.space(points)
         return _log_density(log_jacobian, torch.stack([u(configurations) for u in self.potentials]))
 
-    def ladder(self, temperatures: Iterable[float]) -> "Ensemble":
-        """The first potential at these multiples of its temperature. The Jacobian is not heated."""
+    def ladder(self, temperatures: Iterable[Tensor | float]) -> "Ensemble":
+        """The first potential at these multiples of its temperature. The Jacobian is not heated.
+
+        A tensor gives each point of a batch its own temperature.
+        """
         return replace(self, potentials=tuple(_heated(self.potentials[0], t) for t in temperatures))
 
 
-def _heated(potential: Potential, temperature: float) -> Potential:
+def _heated(potential: Potential, temperature: Tensor | float) -> Potential:
     return lambda configurations: potential(configurations) / temperature
 
 

@@ -20,6 +20,9 @@ class Visits(NamedTuple):
     """log p - log q at the points, for a kernel that has a flow."""
     flow_log_weight: Tensor | None = None
     """The same at as many draws of that flow. The two together give log Z."""
+    energy: Tensor | None = None
+    temperature: Tensor | None = None
+    """These two are for a kernel whose chains are at several temperatures."""
 
 
 class Kernel(ABC):
@@ -49,6 +52,10 @@ class Kernel(ABC):
         """The chains' points and their log p."""
         return state[0], state[1]
 
+    def placed(self, state: Any, points: Tensor) -> Any:
+        """The state once the chains have been put at these points."""
+        return self.start(points)
+
     def start_scored(self, points: Tensor, log_prob: Tensor) -> Any:
         """`start`, where log p is already known."""
         return self.start(points)
@@ -56,6 +63,10 @@ class Kernel(ABC):
     def adapted(self, acceptance: Tensor, fraction: float) -> Self:
         """A better tuned kernel, from a step after that fraction of the warm-up."""
         return self
+
+    def is_warm(self, state: Any) -> bool:
+        """False asks for a longer warm-up."""
+        return True
 
     def run(
         self, state: Any, steps: int, generator: torch.Generator

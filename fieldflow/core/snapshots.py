@@ -56,7 +56,8 @@ def restore(
     if hasattr(value, "saved"):
         shards = getattr(value, "sharded", ())
         for name, path in value.saved.items():
-            value = _with(value, path, part(attrgetter(path)(value), name, name in shards))
+            if name in own:  # an earlier release may not have had it
+                value = _with(value, path, part(attrgetter(path)(value), name, name in shards))
         if hasattr(value, "restored"):
             value.restored()
         return value

@@ -46,7 +46,7 @@ class Chains(Samples):
         # A slow mode that shows in one observable biases the others, where it may not show.
         for name, terms in zip(self.moments.names, self.moments.terms, strict=True):
             if not name.startswith(POPULATION):
-                _require_agreement(terms, name)
+                _require_agreement(self.by_unit(terms), name)
 
     @cached_property
     def rough_log_z(self) -> float:
@@ -56,7 +56,7 @@ class Chains(Samples):
             return float(np.nanmedian(self.chunks[0]["log_weight"]))
 
     def _why_stuck(self) -> str | None:
-        held = {name: share for name in self.states if (share := self._share(name))}
+        held = {name: share for name in self.states if (share := self.occupancy(name))}
         advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
         # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
         for name, share in held.items():
@@ -87,17 +87,18 @@ class Chains(Samples):
             return 0.0
         counts = [float(self.draws)]
         for row in (0, *self.moments.rows([population(state)])):
-            terms = self.moments.terms[row]
+            terms = self.by_unit(self.moments.terms[row])
             if (spread := terms.std()) > 0:
                 ess = ess_of_mean(terms / spread)
                 counts.append(float(ess * self.moments.covariance[row, row] / spread**2))
-        return self._share(state) * min(counts)
+        return self.share(state) * min(counts)
 
     def standard_error(self, terms: np.ndarray) -> float:
         """The larger of the errors from autocorrelation and from the spread between chains.
 
         ArviZ takes autocorrelation about the mean of all chains, so stuck chains count against it.
         """
+        terms = self.by_unit(terms)
         spread = float(terms.std())
         if spread == 0:
             return 0.0
@@ -140,9 +141,14 @@ class Chains(Samples):
     def _accepted(self) -> np.ndarray:
         return np.sum([chunk["acceptance"].sum(1, dtype=float) for chunk in self.chunks], 0)
 
-    def _share(self, state: str) -> float:
-        """Rounded to whole draws, so that none and all come out exactly."""
-        return round(self.share(state) * self.draws) / self.draws
+    def occupancy(self, state: str) -> float:
+        """The share of the draws that lie in the state, whatever their weights."""
+        draws = self.bins.chains * self.bins.length
+        return sum(int(inside(chunk, state).sum()) for chunk in self.chunks) / draws
+
+    def by_unit(self, terms: np.ndarray) -> np.ndarray:
+        """Bins (chain, bin), averaged over the chains that were run together."""
+        return terms.reshape(-1, self.together, terms.shape[-1]).mean(1)
 
     @cached_property
     def _moves(self) -> dict[str, int]:

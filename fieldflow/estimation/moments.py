@@ -15,12 +15,14 @@ class Bins(NamedTuple):
     chains: int
     length: int
     size: int
+    together: int = 1
+    """How many neighbouring chains depend on each other."""
 
     @classmethod
-    def of(cls, chains: int, length: int, unit: int = 1) -> "Bins":
+    def of(cls, chains: int, length: int, unit: int = 1, together: int = 1) -> "Bins":
         """Enough bins to resolve any autocorrelation that the checks allow. No unit is split."""
-        wanted = max(FEWEST_BINS_PER_CHAIN, FEWEST_BINS // chains)
-        return cls(chains, length, unit * max(1, length // (unit * wanted)))
+        wanted = max(FEWEST_BINS_PER_CHAIN, FEWEST_BINS * together // chains)
+        return cls(chains, length, unit * max(1, length // (unit * wanted)), together)
 
     def means(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
         """(..., chain, bin) from consecutive pieces (..., chain, draw).
@@ -57,15 +59,22 @@ class Moments(NamedTuple):
 
 @np.errstate(invalid="ignore", over="ignore")  # a series that is not finite spoils only itself
 def moments_of(
-    names: Sequence[str], pieces: Iterable[tuple[np.ndarray, np.ndarray]], bins: Bins
+    names: Sequence[str],
+    pieces: Iterable[tuple[np.ndarray, np.ndarray]],
+    bins: Bins,
+    unnamed: int = 0,
 ) -> Moments:
-    """From pieces of values (series, chain, draw) with their weights (chain, draw)."""
-    origin, products = np.zeros(len(names)), np.zeros((len(names), len(names)))
+    """From pieces of values (series, chain, draw) with their weights (chain, draw).
+
+    That many `unnamed` series may follow the named ones.
+    """
+    count = len(names) + unnamed
+    origin, products = np.zeros(count), np.zeros((count, count))
 
     def weighted_pieces() -> Iterable[np.ndarray]:
         for index, (values, weights) in enumerate(pieces):
             if index == 0:  # sums about a typical draw do not cancel
-                origin[:] = values.reshape(len(names), -1)[:, weights.argmax()]
+                origin[:] = values.reshape(count, -1)[:, weights.argmax()]
             values -= origin[:, None, None]
             values[:, weights == 0] = 0.0
             weighted = np.concatenate([values * weights, weights[None]])

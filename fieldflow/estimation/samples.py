@@ -42,6 +42,8 @@ from fieldflow.estimation.weights import effective_count
 if TYPE_CHECKING:
     import xarray
 
+OfChunk = Callable[[Chunk], np.ndarray]
+
 MIN_ESS = 100
 MIN_VISITS = 25
 MIN_DRAWS_BEHIND_ERROR = 5
@@ -279,22 +281,31 @@ class Samples(ABC):
         """How many consecutive draws were made together. Such a group is the independent unit."""
         return 1
 
+    @property
+    def together(self) -> int:
+        """How many neighbouring chains were run together, and so depend on each other."""
+        return 1
+
     @cached_property
     def bins(self) -> Bins:
         shapes = [chunk[SERIES + self.series.names[0]].shape for chunk in self.chunks]
-        return Bins.of(shapes[0][0], sum(length for _, length in shapes), self.group)
+        return Bins.of(shapes[0][0], sum(length for _, length in shapes), self.group, self.together)
 
     @cached_property
     def moments(self) -> Moments:
         return self.moments_under(self.weights_of)
 
-    def moments_under(self, weights_of: Callable[[Chunk], np.ndarray]) -> Moments:
+    def moments_under(self, weights_of: OfChunk, also: OfChunk | None = None) -> Moments:
+        """`also` gives more series, (series, chain, draw), which follow the named ones."""
         names, periods = self.series.names, self.system.observables.angles
-        pieces = (
-            (np.stack([*angles.component_values(c, names, periods)], dtype=float), weights_of(c))
-            for c in self.chunks
-        )
-        return moments_of(angles.components(names, periods), pieces, self.bins)
+
+        def values(chunk: Chunk) -> np.ndarray:
+            more = also(chunk) if also else ()
+            return np.stack([*angles.component_values(chunk, names, periods), *more], dtype=float)
+
+        pieces = ((values(chunk), weights_of(chunk)) for chunk in self.chunks)
+        unnamed = len(also(self.chunks[-1])) if also else 0
+        return moments_of(angles.components(names, periods), pieces, self.bins, unnamed)
 
     def _check_every_state_was_reached(self) -> None:
         """A state that walkers entered and all left is rare, and not out of reach."""

@@ -32,12 +32,14 @@ def histogram_free_energy(
     `missed` is the probability that the draws lack in each bin.
     Errors come from the spread between groups: a few whole chains, or every 64th bin of one.
     """
-    groups = min(GROUPS, layout.chains) if layout.chains > 1 else GROUPS
+    groups = min(GROUPS, layout.chains // layout.together) if layout.chains > 1 else GROUPS
     sums = np.zeros([groups, *(len(edge) - 1 for edge in edges)])
     totals, in_doubt, done = np.zeros(groups), np.zeros(sums.shape[1:]), 0
     for series, weights, states in pieces:
         chain, draw = np.indices(weights.shape).reshape(2, -1)
-        group = (chain if layout.chains > 1 else (done + draw) // layout.size) % groups
+        group = (
+            chain // layout.together if layout.chains > 1 else (done + draw) // layout.size
+        ) % groups
         columns = [group, *(values.ravel() for values in series)]
         sums += np.histogramdd(columns, [np.arange(groups + 1), *edges], weights=weights.ravel())[0]
         totals += np.bincount(group, weights.ravel(), groups)

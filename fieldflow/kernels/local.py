@@ -38,6 +38,7 @@ class LocalKernel(Kernel):
     saved: ClassVar = names("step_size")
     ideal_acceptance: ClassVar[float]
     largest_step: ClassVar[float] = math.inf
+    can_be_heated: ClassVar[bool] = True
 
     def start(self, points: Tensor) -> State:
         return State(points, self.target(points))
@@ -47,8 +48,12 @@ class LocalKernel(Kernel):
 
         This is Robbins-Monro on the step's logarithm. Many chains make each reading precise.
         """
-        factor = torch.exp(1.5 * 0.1**fraction * (acceptance.mean() - self.ideal_acceptance))
+        factor = torch.exp(1.5 * 0.1**fraction * (acceptance.mean(0) - self.ideal_acceptance))
         return replace(self, step_size=(self.step_size * factor).clamp(max=self.largest_step))
+
+    def heated(self, target: Target, temperature: Tensor | float) -> Self:
+        """For the target at that multiple of the temperature, which may differ between chains."""
+        return replace(self, target=target, step_size=self.step_size * temperature**0.5)
 
     def jittered_step(self, state: State, generator: torch.Generator) -> Tensor:
         """A step for each chain, (chains, 1). Its spread frees chains from stiff regions."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fieldflow.lattice.grid import Grid
 
+Couplings = tuple[float, ...]
 TERMS = ("magnetization", "action.links", "action.squares", "action.fourth_powers")
 
 

@@ -25,7 +25,7 @@ class Cluster(LocalKernel):
     action: Action = field(kw_only=True)
     updates: int = 3
 
-    ideal_acceptance = 0.45
+    ideal_acceptance, can_be_heated = 0.45, False
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
         from fieldflow.lattice.sweeps import update_fields
@@ -44,6 +44,7 @@ class FieldHMC(HMC):
 
     action: Action = field(kw_only=True)
 
+    can_be_heated = False
     batches_at_once = 8  # waking a thread can take as long as one step
 
     def start(self, points: Tensor) -> State:

@@ -2,8 +2,6 @@
 
 A block of chains is one flat array, with the chains innermost. A run of sites and each of its
 runs of neighbours is then a plain slice, so that every loop vectorises.
-
-numba's cache watches this file alone: touch it after changing anything that it imports.
 """
 
 import math
@@ -11,9 +9,9 @@ import math
 import numpy as np
 import torch
 
+from fieldflow.core.loops import in_blocks, jitted
 from fieldflow.kernels.hmc import LARGEST_KICK
-from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, in_blocks, jitted
+from fieldflow.lattice.action import Action, Couplings
 from fieldflow.lattice.grid import LONGEST_RUN
 from fieldflow.lattice.noise import normal, streams
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32, int32, uint64
 from numpy.random import SFC64
 
-from fieldflow.lattice.blocks import jitted
+from fieldflow.core.loops import jitted
 
 # Taylor series in the square of the argument, highest power first.
 SINE = tuple(float32((-1) ** n / math.factorial(2 * n + 1)) for n in range(6, -1, -1))

@@ -17,6 +17,7 @@ from fieldflow.core.system import Definition
 from fieldflow.estimation.chunks import NOTES, SERIES, Chunk, Extended, inside
 from fieldflow.estimation.coverage import MOST_MISSED, Coverage
 from fieldflow.estimation.digits import told_apart
+from fieldflow.estimation.ladders import Ladders
 from fieldflow.estimation.observables import Observable, StateRule
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
@@ -33,6 +34,8 @@ def reweight(samples: Samples, system: Definition) -> "Reweighted":
     """The samples as those of the same lattice at other couplings."""
     if isinstance(samples, Reweighted):
         return reweight(samples.base, system)
+    if isinstance(samples, Ladders):  # the errors of its own weights hold at its couplings alone
+        samples = replace(samples.cold, inherited_failure=samples.failure)
     new, old = _action(system), _action(samples.system.definition)
     if new.grid != old.grid:
         raise InputError("reweighting changes the couplings, and needs the same lattice")

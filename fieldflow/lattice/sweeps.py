@@ -6,8 +6,8 @@ import numpy as np
 from numpy import uint32
 from numpy.random import SFC64
 
-from fieldflow.lattice.action import Action
-from fieldflow.lattice.blocks import Couplings, in_blocks, jitted
+from fieldflow.core.loops import in_blocks, jitted
+from fieldflow.lattice.action import Action, Couplings
 from fieldflow.lattice.noise import uniform
 
 SITE_UPDATES_AT_ONCE = 2**15  # their random numbers then fit in the cache

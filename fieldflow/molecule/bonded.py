@@ -8,7 +8,7 @@ import torch
 from scipy.ndimage import spline_filter
 from torch import Tensor, nn
 
-from fieldflow.core.indexing import take
+from fieldflow.molecule.formulas import b_spline, fourier, harmonic
 from fieldflow.molecule.geometry import angle, dihedral, distance
 from fieldflow.molecule.parameters import constant, parameter_table, plain
 
@@ -25,39 +25,36 @@ class Harmonic(nn.Module):
         self.rest, self.half_k = constant(table[-2, :, None]), constant(table[-1, :, None] / 2)
 
     def forward(self, positions: Tensor) -> Tensor:
-        return (self.half_k * (self.measure(positions, self.atoms) - self.rest).square()).sum(0)
+        return harmonic(self.measure(positions, self.atoms), self.rest, self.half_k)[0].sum(0)
 
 
-class PeriodicTorsions(nn.Module):
-    """k (1 + cos(n theta - phase)). Terms on the same four atoms share one dihedral."""
+class Torsions(nn.Module):
+    """Periodic or Ryckaert-Bellemans terms, as one Fourier series for each dihedral."""
 
-    def __init__(self, force: openmm.PeriodicTorsionForce) -> None:
+    def __init__(self, force: openmm.PeriodicTorsionForce | openmm.RBTorsionForce) -> None:
         super().__init__()
-        table = parameter_table(force, "Torsion", 7)
-        table = table[:, table[6] != 0]
-        atoms, which = np.unique(table[:4].long().numpy(), axis=1, return_inverse=True)
-        self.atoms, self.which = constant(torch.tensor(atoms)), constant(torch.tensor(which))
-        self.n, self.phase, self.k = (constant(row[:, None]) for row in table[4:])
+        if isinstance(force, openmm.RBTorsionForce):  # sum_n c_n cos(theta - pi)^n
+            table = parameter_table(force, "Torsion", 10).numpy()
+            series = np.zeros((table.shape[1], 6, 2))
+            for own, powers in zip(series, table[4:].T, strict=True):
+                cosines = np.polynomial.chebyshev.poly2cheb(powers * (-1) ** np.arange(6))
+                own[: len(cosines), 0] = cosines
+        else:  # k (1 + cos(n theta - phase))
+            table = parameter_table(force, "Torsion", 7).numpy()
+            table = table[:, table[6] != 0]
+            n, phase, k = table[4].astype(int), table[5], table[6]
+            series = np.zeros((len(k), 1 + n.max(initial=0), 2))
+            series[np.arange(len(k)), n] = (k * [np.cos(phase), np.sin(phase)]).T
+            series[:, 0, 0] += k
+        atoms, which = np.unique(table[:4].astype(int), axis=1, return_inverse=True)
+        summed = np.zeros((atoms.shape[1], *series.shape[1:]))
+        np.add.at(summed, which, series)
+        self.atoms = constant(torch.tensor(atoms))
+        self.series = constant(torch.tensor(summed).permute(1, 2, 0)[..., None])
 
     def forward(self, positions: Tensor) -> Tensor:
-        theta = take(dihedral(positions, self.atoms), self.which)
-        return (self.k * (1 + torch.cos(self.n * theta - self.phase))).sum(0)
-
-
-class RyckaertBellemans(nn.Module):
-    """sum_n c_n cos(theta - pi)^n, for n up to 5."""
-
-    def __init__(self, force: openmm.RBTorsionForce) -> None:
-        super().__init__()
-        table = parameter_table(force, "Torsion", 10)
-        self.atoms, self.coefficients = constant(table[:4].long()), constant(table[4:, :, None])
-
-    def forward(self, positions: Tensor) -> Tensor:
-        cosine = -dihedral(positions, self.atoms).cos()
-        energy = torch.zeros_like(cosine)
-        for coefficient in self.coefficients.flip(0):
-            energy = energy * cosine + coefficient
-        return energy.sum(0)
+        theta = dihedral(positions, self.atoms)
+        return fourier(theta.cos(), theta.sin(), self.series, len(self.series))[0].sum(0)
 
 
 class CorrectionMaps(nn.Module):
@@ -80,8 +77,7 @@ class CorrectionMaps(nn.Module):
         angles = dihedral(positions, self.atoms).view(2, len(self.size), positions.shape[-1])
         place = angles * self.size / (2 * math.pi)
         cell = place.detach().floor()
-        t, s = place - cell, 1 - place + cell
-        weight = torch.stack([s**3, 4 + t * t * (3 * t - 6), 4 + s * s * (3 * s - 6), t**3], 1) / 6
+        weight = torch.stack(b_spline(place - cell)[0], 1)
         steps = torch.arange(-1, 3, device=cell.device)[:, None, None]
         first, second = (cell.long()[:, None] + steps) % self.size
         corners = self.coefficients[self.start + first[:, None] + self.size * second]

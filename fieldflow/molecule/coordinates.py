@@ -64,6 +64,11 @@ class Coordinates(nn.Module):
         self.first_angle, self.first_length = len(graph) - 3, 2 * len(graph) - 5
         low[self.first_angle :], high[is_angle], high[self.first_length :] = 0, math.pi, math.inf
         self.matrix, self.offset = constant(matrix.flatten(0, 1)), constant(offset.view(-1, 1))
+        leaders = torch.arange(len(self.matrix))
+        for column in reversed(range(self.soft)):
+            rows = self.matrix[:, column].nonzero()[:, 0]
+            leaders[rows] = int(rows[0])
+        self.leaders, self.unmix = constant(leaders), constant(torch.linalg.pinv(self.matrix))
         self.reference, self.low, self.high = constant(reference), constant(low), constant(high)
 
     def forward(self, points: Tensor) -> Tensor:
@@ -74,12 +79,8 @@ class Coordinates(nn.Module):
         values = self.tree.measure(positions).flatten(0, 1)
         change = values - torch.addmm(self.offset, self.matrix, self.reference[:, None])
         # A rotor's three torsions must agree on how many whole turns they have made.
-        for column in range(self.soft):
-            rows = self.matrix[:, column].nonzero()[:, 0]
-            change[rows] = wrap(change[rows] - change[rows[0]]) + wrap(change[rows[0]])
-        stiff = (self.matrix[:, : self.soft] == 0).all(1)
-        change[stiff] = wrap(change[stiff])
-        points = self.reference + (torch.linalg.pinv(self.matrix) @ change).T
+        led = change[self.leaders]
+        points = self.reference + (self.unmix @ (wrap(change - led) + wrap(led))).T
         soft, rest = points.tensor_split([self.soft], 1)
         offsets = wrap(rest - self.reference[self.soft :])
         return torch.cat([soft, self.reference[self.soft :] + offsets], 1)

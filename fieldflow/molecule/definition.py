@@ -1,13 +1,12 @@
 """A molecule as users describe it."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import openmm
-import torch
 from openmm import app
 from pydantic import (
     AfterValidator,
@@ -17,12 +16,12 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from torch import Tensor
+from torch import Tensor, nn
 
 from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
 from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
-from fieldflow.core.system import Definition, Kernels, System
+from fieldflow.core.system import Definition, System
 from fieldflow.molecule import parts
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.includes import refuse_code, with_includes
@@ -31,7 +30,9 @@ from fieldflow.molecule.misread.systems import misreadings
 from fieldflow.molecule.models import from_force_field, from_topology
 from fieldflow.molecule.parameters import plain, with_autograd
 from fieldflow.molecule.scope import Model, refuse
+from fieldflow.molecule.shapes import Gyration, Rmsd
 from fieldflow.molecule.structures import read_trajectory
+from fieldflow.molecule.variables import Atoms, select
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
 
@@ -62,21 +63,27 @@ Solvent = Annotated[
 
 
 class Variable(Options):
-    """A distance, an angle or a dihedral, by one MDTraj selection for each atom."""
+    """A distance, an angle or a dihedral, by one MDTraj selection for each atom, or a shape."""
 
     distance: tuple[str, str] | None = None
     angle: tuple[str, str, str] | None = None
     dihedral: tuple[str, str, str, str] | None = None
+    radius_of_gyration: str | None = None
+    rmsd: File | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if [self.distance, self.angle, self.dihedral].count(None) != 2:
-            raise ValueError("give exactly one of distance, angle and dihedral")
+        if sum(value is not None for _, value in self) != 1:
+            raise ValueError(f"give exactly one of {', '.join(type(self).model_fields)}")
         return self
 
-    @property
-    def selections(self) -> tuple[str, ...]:
-        return self.distance or self.angle or self.dihedral or ()
+    def on(self, model: Model, key: str) -> Atoms | nn.Module:
+        """Its atoms, or for a shape the function of the positions."""
+        if self.rmsd:
+            return Rmsd(model, self.rmsd, key)
+        if self.radius_of_gyration is not None:
+            return Gyration(model, self.radius_of_gyration, key)
+        return select(model, self.distance or self.angle or self.dihedral or (), key)
 
 
 class Molecule(Definition):
@@ -139,8 +146,8 @@ class Molecule(Definition):
     @cached_property
     @with_autograd
     def mechanics(self) -> Mechanics:
-        selections = {name: variable.selections for name, variable in self.variables.items()}
-        return Mechanics(self.model, self.kt, selections, self.states, self.free_amides)
+        variables = {name: variable.on for name, variable in self.variables.items()}
+        return Mechanics(self.model, self.kt, variables, self.states, self.free_amides)
 
     @cached_property
     def _misreadings(self) -> list[str]:
@@ -166,15 +173,16 @@ class Molecule(Definition):
         return None
 
     def _system(self, mechanics: Mechanics) -> System:
+        ensemble = parts.ensemble(mechanics, len(self.model.positions), self._misreadings)
         states = parts.named_states(mechanics, tuple(self.states))
         return System(
             self,
-            parts.ensemble(mechanics, len(self.model.positions), self._misreadings),
+            ensemble,
             parts.explorer(mechanics, self.forms, states),
             parts.recipe(mechanics, self.forms, states),
             parts.observables(mechanics, states),
             states,
-            Kernels(partial(parts.preconditioner, mechanics)),
+            parts.kernels(mechanics, ensemble),
         )
 
     @property
@@ -185,13 +193,12 @@ class Molecule(Definition):
     def energy(self, positions: Tensor, compile: bool = False) -> Tensor:
         """The potential energy in kJ/mol of positions (batch, atoms, 3) in nm. Differentiable.
 
-        Compiling takes some seconds for each new batch size, and is then several times faster.
+        `compile` is for a GPU, where it takes some seconds for each new batch size.
         """
         self.prepare()
         mechanics = self.mechanics.like(positions)
-        energy = compiled(mechanics.energy.forward, compile)
-        batches = parts.in_parts(positions, fused=compile)
-        return torch.cat([energy(mechanics.from_listed(batch)) for batch in batches])
+        energy = compiled(mechanics.energy.forward, compile and positions.is_cuda)
+        return energy(mechanics.from_listed(positions), in_loops=True)
 
     @property
     def surfaces(self) -> tuple[tuple[str, ...], ...]:
@@ -215,6 +222,7 @@ class Molecule(Definition):
     def input_files(self) -> list[Path]:
         local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
         named = [self.structure, self.topology, *self.parameters, *local]
+        named += [variable.rmsd for variable in self.variables.values()]
         return with_includes(path for path in named if path)
 
     def describe(self) -> dict[str, str]:

@@ -2,13 +2,13 @@
 
 import copy
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Self
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from torch import Tensor
+from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.indexing import take
@@ -26,7 +26,7 @@ from fieldflow.molecule.stereo import (
     stereocentres,
 )
 from fieldflow.molecule.tree import TORSION, Tree
-from fieldflow.molecule.variables import States, Variables, named_torsions, select
+from fieldflow.molecule.variables import Atoms, States, Variables, named_torsions
 
 PROBES = 6
 WIDEST_SOFT_STEP = 0.25  # radians
@@ -40,7 +40,7 @@ class Mechanics(OnDevices):
         self,
         model: Model,
         kt: float,
-        selections: Mapping[str, tuple[str, ...]],
+        variables: Mapping[str, Callable[[Model, str], Atoms | nn.Module]],
         states: States,
         freed: bool | Collection[str],
     ) -> None:
@@ -51,9 +51,9 @@ class Mechanics(OnDevices):
         self.is_regrouped = model.regrouped_from is not None
         tree, given = Tree(graph), torch.tensor(model.positions)[..., None]
         self.torsions = named_torsions(model, graph)
-        for name in selections.keys() & {"energy", *self.torsions}:
+        for name in variables.keys() & {"energy", *self.torsions}:
             raise InputError(f"variables.{name}: that name is taken. Choose another")
-        own = {n: select(model, s, f"variables.{n}") for n, s in selections.items()}
+        own = {name: on(model, f"variables.{name}") for name, on in variables.items()}
         self.variables = Variables(self.torsions | own, states)
         self.energy = Energy(model.system, _probes(tree, given, open_bonds(graph)))
         self.given_energy = self.energy(given).item()
@@ -73,12 +73,13 @@ class Mechanics(OnDevices):
 
     def reduced_energy(self, positions: Tensor) -> Tensor:
         """U / kT. A clash or another stereoisomer gives infinity, never NaN."""
-        energy = self.energy(positions) / self.kt
+        energy = self.energy(positions, in_loops=True) / self.kt
         return torch.where(self.stereo(positions) & energy.isfinite(), energy, math.inf)
 
     def is_possible(self, points: Tensor) -> Tensor:
-        energy = self.reduced_energy(self.coordinates(points))
-        return (self.coordinates.log_jacobian(points) - energy).isfinite()
+        positions = self.coordinates(points)
+        total = self.energy(positions) + self.coordinates.log_jacobian(points)
+        return self.stereo(positions) & total.isfinite()
 
     @with_autograd
     def about(self, centre: Tensor) -> Self:

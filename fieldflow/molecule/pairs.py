@@ -9,15 +9,14 @@ import openmm
 import torch
 from torch import Tensor, nn
 
+from fieldflow.molecule.formulas import nonbonded
 from fieldflow.molecule.parameters import constant, parameter_table
 
 COULOMB = 138.935457644  # kJ nm / (mol e^2)
 
 
 class PairTerm(nn.Module):
-    def forward(
-        self, r: Tensor, inverse: Tensor, with_slope: bool
-    ) -> tuple[Tensor, Tensor | float]:
+    def forward(self, r: Tensor, inverse: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
         """The energy (atoms, batch) at distances (atoms, atoms, batch), and its slope if asked.
 
         The slope is the derivative in a pair's distance, so it is symmetric. Each atom is at 1 nm
@@ -84,17 +83,12 @@ class Nonbonded(PairTerm):
         i, j = exceptions[:2].long()
         table[:, i, j] = table[:, j, i] = exceptions[2:]
         product, sigma, epsilon = table[..., None] * off_diagonal(len(charge))
-        self.coulomb = constant(COULOMB * product)
+        self.charges = constant(COULOMB * product)
         self.repulsion = constant(4 * epsilon * sigma**12)
         self.dispersion = constant(4 * epsilon * sigma**6)
 
-    def forward(
-        self, r: Tensor, inverse: Tensor, with_slope: bool
-    ) -> tuple[Tensor, Tensor | float]:
-        sixth = inverse.square() ** 3
-        coulomb, repulsion = self.coulomb * inverse, self.repulsion * sixth
-        lennard_jones = sixth * (repulsion - self.dispersion)
-        energy = 0.5 * (coulomb + lennard_jones).sum(1)
-        if not with_slope:
-            return energy, 0.0
-        return energy, -(coulomb + 6 * torch.addcmul(lennard_jones, repulsion, sixth)) * inverse
+    def forward(self, r: Tensor, inverse: Tensor, with_slope: bool) -> tuple[Tensor, Tensor]:
+        energy, slope = nonbonded(
+            inverse, self.charges, self.repulsion, self.dispersion, with_slope
+        )
+        return 0.5 * energy.sum(1), slope

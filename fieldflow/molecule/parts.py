@@ -1,7 +1,7 @@
 """A molecule's mechanics, as the parts of a `System`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,9 +19,10 @@ from fieldflow.core.observables import (
     nowhere,
     population,
 )
-from fieldflow.core.system import Explorer, FlowRecipe
+from fieldflow.core.system import Explorer, FlowRecipe, Kernels
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
+from fieldflow.molecule.dynamics import Dynamics
 from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.first_flow import first_flow
 from fieldflow.molecule.mechanics import Mechanics
@@ -33,7 +34,6 @@ from fieldflow.molecule.symmetry import mirror_labels, mirrored
 KJ_PER_KCAL = 4.184
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
-CACHED_PAIRS = 2**18  # pairs times geometries in one pass on a CPU
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,10 @@ def ensemble(mechanics: Mechanics, atoms: int, misreadings: list[str]) -> Ensemb
     def potential(configurations: Tensor) -> Tensor:
         refuse(misreadings)
         own = mechanics.like(configurations)
-        # The compiler would unroll a loop over parts.
-        parts = [configurations] if torch.compiler.is_compiling() else in_parts(configurations)
-        return torch.cat([own.reduced_energy(own.from_listed(part)) for part in parts])
+        return own.reduced_energy(own.from_listed(configurations))
 
     space = InternalSpace((atoms, 3), mechanics)
     return Ensemble(space, (potential,), traceable=not mechanics.energy.bridged)
-
-
-def in_parts(configurations: Tensor, fused: bool = False) -> Sequence[Tensor]:
-    """Parts whose pair tables fit in a CPU's cache, or in a GPU's memory."""
-    pairs = CACHED_PAIRS * (4 if fused else 1) if configurations.device.type == "cpu" else 2**27
-    size = 2 ** max(4, int(math.log2(pairs / configurations.shape[1] ** 2)))
-    return configurations.split(size) if len(configurations) > size else [configurations]
 
 
 @dataclass
@@ -112,6 +103,15 @@ class Forms:
 
 def preconditioner(mechanics: Mechanics) -> Bijection:
     return Whitening.of(mechanics.coordinates.reference, mechanics.scales)
+
+
+def kernels(mechanics: Mechanics, ensemble: Ensemble) -> Kernels:
+    """Dynamics lacks any force that is left to OpenMM, and would then be rejected too often."""
+    whitening = partial(preconditioner, mechanics)
+    if mechanics.energy.bridged:
+        return Kernels(whitening)
+    own = {"dynamics": Dynamics(ensemble.log_prob, mechanics=mechanics)}
+    return Kernels(whitening, lambda _: own, lambda on: "dynamics" if on.type == "cpu" else "hmc")
 
 
 def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:

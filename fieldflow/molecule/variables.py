@@ -54,28 +54,33 @@ def named_torsions(model: Model, graph: nx.Graph) -> dict[str, Atoms]:
 
 
 def select(model: Model, selections: tuple[str, ...], key: str) -> Atoms:
+    """One atom for each selection."""
+    atoms = []
+    for selection in selections:
+        if len(matches := matching(model, selection, key)) != 1:
+            raise InputError(
+                f"{key}: {selection!r} selects {len(matches)} atoms, and must select one"
+            )
+        atoms += matches
+    if len(set(atoms)) < len(atoms):
+        raise InputError(f"{key}: names the same atom twice")
+    return tuple(atoms)
+
+
+def matching(model: Model, selection: str, key: str) -> list[int]:
     topology, order = model.topology, model.listing.order
-    selectable, atoms = mdtraj.Topology.from_openmm(topology), []
+    selectable = mdtraj.Topology.from_openmm(topology)
     for place, atom in enumerate(order):
         selectable.atom(atom).index = place
     for residue, own in zip(selectable.residues, topology.residues(), strict=True):
         if code := own.insertionCode.strip():
             residue.resSeq = float(_codes_as_decimals(f"{residue.resSeq}{code}"))
-    for selection in selections:
-        try:
-            matches = selectable.select(_codes_as_decimals(selection))
-        except (ValueError, TypeError, SyntaxError):
-            raise InputError(
-                f"{key}: {selection!r} is not an MDTraj selection, such as 'resSeq 2 and name CA'"
-            ) from None
-        if len(matches) != 1:
-            raise InputError(
-                f"{key}: {selection!r} selects {len(matches)} atoms, and must select one"
-            )
-        atoms.append(order[matches[0]])
-    if len(set(atoms)) < len(atoms):
-        raise InputError(f"{key}: names the same atom twice")
-    return tuple(atoms)
+    try:
+        return [order[place] for place in selectable.select(_codes_as_decimals(selection))]
+    except (ValueError, TypeError, SyntaxError):
+        raise InputError(
+            f"{key}: {selection!r} is not an MDTraj selection, such as 'resSeq 2 and name CA'"
+        ) from None
 
 
 def _codes_as_decimals(text: str) -> str:
@@ -86,8 +91,11 @@ def _codes_as_decimals(text: str) -> str:
 class Variables(nn.Module):
     """Positions -> (variables, batch), in nm and degrees."""
 
-    def __init__(self, atoms: Mapping[str, Atoms], states: States) -> None:
+    def __init__(self, given: Mapping[str, Atoms | nn.Module], states: States) -> None:
         super().__init__()
+        shapes = {name: shape for name, shape in given.items() if isinstance(shape, nn.Module)}
+        atoms = {name: own if isinstance(own, tuple) else () for name, own in given.items()}
+        self.shapes = nn.ModuleList(shapes.values())
         self.names = sorted(atoms, key=lambda name: len(atoms[name]))
         self.periodic = [name for name in self.names if len(atoms[name]) == 4]
         self.distances, self.angles, self.dihedrals = (
@@ -116,7 +124,8 @@ class Variables(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         angles = torch.cat([angle(positions, self.angles), dihedral(positions, self.dihedrals)])
-        return torch.cat([distance(positions, self.distances), angles.rad2deg()])
+        shapes = (shape(positions)[None] for shape in self.shapes)
+        return torch.cat([*shapes, distance(positions, self.distances), angles.rad2deg()])
 
     def in_states(self, values: Tensor) -> Tensor:
         inside = values.new_ones(len(self.conditions), values.shape[1], dtype=torch.bool)

@@ -23,9 +23,10 @@ class Checkpoint(NamedTuple):
 
     @property
     def weights(self) -> dict[str, torch.Tensor]:
-        """Those of the flow or the preconditioner, if it holds either."""
+        """Those of the flow or the preconditioner, or else a typical point if it holds one."""
         job = self.snapshots[0].get("trainer", self.snapshots[0])
-        arrays = job.get("flow") or job.get("preconditioner") or {}
+        point = {"centre": job["centre"]} if "centre" in job else {}
+        arrays = job.get("flow") or job.get("preconditioner") or point
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 

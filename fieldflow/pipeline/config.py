@@ -220,7 +220,8 @@ class Config(Options):
 
     @property
     def needs_flow(self) -> bool:
-        return any(METHODS[name].needs_flow for name in self.sample.methods)
+        methods = [METHODS[name] for name in self.sample.methods]
+        return any(m.needs_flow or (m.takes_flow and (self.flow or self.fit)) for m in methods)
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with every default filled in, which load back as this config."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fieldflow.core.estimate import Estimate
 from fieldflow.estimation.angles import Periods
 from fieldflow.estimation.chains import Chains
+from fieldflow.estimation.ladders import Ladders
 from fieldflow.estimation.pooled import can_pool, pool
 from fieldflow.estimation.samples import Samples
 from fieldflow.estimation.weighted import WeightedDraws
@@ -20,15 +21,19 @@ class MethodResult:
     estimates: Mapping[str, Estimate]
     acceptance: float | None = None
     state_ess: Mapping[str, float] = field(default_factory=dict)
+    temperatures: Sequence[float] | None = None
+    round_trips: int | None = None
 
     @classmethod
     def of(cls, samples: Samples, quantities: Sequence[str]) -> "MethodResult":
         return cls(
             seconds=samples.seconds,
-            draws=samples.draws,
+            draws=samples.draws // samples.together,
             estimates={name: samples.estimate(name) for name in quantities},
             acceptance=samples.acceptance if isinstance(samples, Chains) else None,
             state_ess={state: samples.state_ess(state) for state in samples.states},
+            temperatures=samples.temperatures.tolist() if isinstance(samples, Ladders) else None,
+            round_trips=samples.round_trips if isinstance(samples, Ladders) else None,
         )
 
 

@@ -157,6 +157,12 @@ class Results:
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
+        notes += [
+            f"{name} used {len(ladder)} temperatures, up to {ladder[-1]:.3g} times the system's "
+            f"own, and its replicas made {method.round_trips:,} round trips"
+            for name, method in methods.items()
+            if (ladder := method.temperatures)
+        ]
         return replace(results, notes=notes, advice=advise(checked, flow, system.dim))
 
 

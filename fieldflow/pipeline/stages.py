@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from fieldflow import registry
 from fieldflow.core.errors import InputError
@@ -156,19 +156,19 @@ class Stages:
             draws = max(draws, stored["count"] + 1)
         if stored.get("count", 0) < draws:
             self.supervisor.stop_if_asked()
-            build = partial(self._sampler, method, draws, stored.get("chains", 1))
+            build = partial(
+                self._sampler, method, draws, checkpoint.snapshots[0] if checkpoint else {}
+            )
             self.supervisor.go_on(checkpoint, self.setup, build)
 
-    def _sampler(self, name: str, draws: int, stored_chains: int, setup: Setup) -> Sampler:
+    def _sampler(self, name: str, draws: int, stored: dict[str, Any], setup: Setup) -> Sampler:
         method, chunks = self.config.sample.method(name), self.folder.chunks(name)
         if name == "flow_mcmc" and name not in self.config.sample.methods and self._steps_cross:
             # It was added for its local steps, and those that cross need no long chains.
             wide = max(16, draws // ADDED_CHAIN_LENGTH)
             method = method.model_copy(update={"flow_steps": 1, "chains": wide})
-        if stored_chains > 1:
-            method = method.model_copy(update={"chains": stored_chains})
-        request = Request(draws, {}, self.config.configurations, chunks, self.prober)
-        return method.job(setup, request, cast(Flow, self.flow if method.needs_flow else None))
+        request = Request(draws, {}, self.config.configurations, chunks, self.prober, stored)
+        return method.job(setup, request, cast(Flow, self.flow if method.takes_flow else None))
 
     def _estimate(self, method: str) -> dict[str, MethodResult]:
         samples = self.folder.samples(method, self.setup.system)

@@ -21,7 +21,7 @@ class LocalMcmc(ChainMethod):
     """Run a local kernel, with no flow. It gives no log Z."""
 
     name = "local_mcmc"
-    is_local, needs_flow = True, False
+    is_local, needs_flow, takes_flow = True, False, False
     stored = names(kernel="kernel.inner", preconditioner="kernel.coordinates")
 
     def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:

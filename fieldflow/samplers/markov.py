@@ -20,7 +20,8 @@ from fieldflow.samplers.recorder import Recorder, Request
 from fieldflow.samplers.sampler import Sampler
 from fieldflow.samplers.starts import ChainStart
 
-MIN_WARMUP = 200
+MIN_WARMUP, LONGEST_WARMUP = 200, 3  # in steps, and in lengths of the recorded chains
+WITH_LEAPFROG = ("auto", "hmc", "plain_hmc", "dynamics")
 
 
 class ChainMethod(Method):
@@ -34,6 +35,7 @@ class ChainMethod(Method):
     stored: ClassVar[Mapping[str, str]] = names("kernel")
     """Where checkpoints keep what the kernel has been tuned to."""
     fixes_device: ClassVar[bool] = True
+    most_steps_at_once: ClassVar[int] = 32
 
     @abstractmethod
     def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
@@ -45,7 +47,7 @@ class ChainMethod(Method):
 
     @model_validator(mode="after")
     def _leapfrog_needs_hmc(self) -> Self:
-        if self.leapfrog_steps is not None and self.kernel not in ("hmc", "plain_hmc", "auto"):
+        if self.leapfrog_steps is not None and self.kernel not in WITH_LEAPFROG:
             raise ValueError(f"leapfrog_steps belongs to the kernel hmc, not to {self.kernel}")
         return self
 
@@ -56,11 +58,13 @@ class ChainMethod(Method):
         choose_kernel(self.kernel, "", setup.system)
         self.chain_count(setup, draws)
 
-    def chain_count(self, setup: Setup, draws: int) -> int:
-        """By default, as many as leave each over a thousand long, for the checks."""
+    def usual_chains(self, setup: Setup, draws: int) -> int:
+        """As many as leave each over a thousand long, for the checks."""
         most = 256 if setup.device.type == "cpu" else 4096
-        usual = min(most, max(16, 2 ** int(math.log2(max(1, draws // 1000)))))
-        chains = setup.ranks.rounded(self.chains or usual)
+        return min(most, max(16, 2 ** int(math.log2(max(1, draws // 1000)))))
+
+    def chain_count(self, setup: Setup, draws: int, stored: int = 0) -> int:
+        chains = setup.ranks.rounded(stored or self.chains or self.usual_chains(setup, draws))
         setup.require_room("chains", *(chains * count for count in self.points_per_chain()))
         return chains
 
@@ -74,16 +78,19 @@ class ChainSampler(Sampler):
         self, method: ChainMethod, setup: Setup, request: Request, flow: Flow | None
     ) -> None:
         super().__init__(method.name, setup, request, flow)
-        self.saved = Sampler.saved | names("warmed", "warmup", "state", **method.stored)
-        self.fixes_device = method.fixes_device
-        chains = method.chain_count(setup, request.draws)
-        self.recorder = Recorder(setup, request, chains, as_chains=True)
+        own = names("warmed", "warmup", "state", "chains", "usual", "centre", **method.stored)
+        self.saved, self.fixes_device = Sampler.saved | own, method.fixes_device
+        start = ChainStart(setup, self.prober, request, self.generator)
+        self.chains = start.chains = method.chain_count(setup, request.draws, start.stored_chains)
+        self.kernel, points = method.compose(start)
+        self.state, self.entered, self.usual = self.kernel.start(points), start.entered, start.usual
+        together = len(points) * setup.ranks.size // self.chains
+        self.centre = points[0]  # by which a resume on another machine finds the same space
+        self.recorder = Recorder(setup, request, self.chains, True, together=together)
         # A chain that passes the checks relaxes in a twentieth of its length.
         self.warmed, self.warmup = 0, max(MIN_WARMUP, self.recorder.rows_left // 5)
-        start = ChainStart(setup, self.prober, chains, request.draws, self.generator)
-        self.kernel, points = method.compose(start)
-        self.state, self.entered = self.kernel.start(points), start.entered
-        self.steps_at_once = max(1, start.steps_in_a_batch() // self.kernel.draws_per_step)
+        steps = min(start.steps_in_a_batch(), method.most_steps_at_once)
+        self.steps_at_once = max(1, steps // self.kernel.draws_per_step)
 
     @property
     def warming_up(self) -> bool:
@@ -92,7 +99,7 @@ class ChainSampler(Sampler):
     def advance(self) -> None:
         if redraw := self.setup.system.kernels.redraw:
             points, _ = self.kernel.located(self.state)
-            self.state = self.kernel.start(redraw(points, self.generator))
+            self.state = self.kernel.placed(self.state, redraw(points, self.generator))
         self._warm_up() if self.warming_up else self._record()
 
     def _warm_up(self) -> None:
@@ -100,6 +107,9 @@ class ChainSampler(Sampler):
             self.state, acceptance = self.kernel.step(self.state, self.generator)
             self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
             self.warmed += self.kernel.draws_per_step
+        may_grow = not self.warming_up and self.warmup < LONGEST_WARMUP * self.recorder.rows_left
+        if may_grow and self.ranks.maximum(not self.kernel.is_warm(self.state))[0]:
+            self.warmup += self.warmup // 4
 
     def _record(self) -> None:
         steps = self._steps_towards(self.recorder.rows_left, self.kernel.batches_at_once)

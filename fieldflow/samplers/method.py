@@ -22,6 +22,8 @@ class Method(Section):
     name: ClassVar[str]
     gives: ClassVar[type[Samples]]
     needs_flow: ClassVar[bool] = True
+    takes_flow: ClassVar[bool] = True
+    """Whether it uses a flow where there is one."""
     is_local: ClassVar[bool] = False
     """Whether it takes local steps alone, and so seldom crosses a barrier."""
 
@@ -32,6 +34,7 @@ class Method(Section):
         """Refuse options that this system or machine cannot follow."""
 
     def sample(self, setup: Setup, request: Request, flow: Any, progress: bool) -> Any:
+        self.check(setup, request.draws)
         directly(progress)(self.name, setup, lambda setup: self.job(setup, request, flow))
         return self.gives(setup.system, request.chunks)
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +37,8 @@ class Request:
     chunks: list[Chunk] = field(default_factory=list)
     prober: Prober | None = None
     """One that other samplers of the same flow have used."""
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """The checkpoint from which the sampler will go on, whose choices it must repeat."""
 
     @classmethod
     def in_memory(
@@ -71,14 +73,25 @@ class Recorder:
     saved = names("chains", "count", "goal", "stride", "keeps_until", "bytes", "tail", "written")
 
     def __init__(
-        self, setup: Setup, request: Request, width: int, as_chains: bool, group: int = 1
+        self,
+        setup: Setup,
+        request: Request,
+        width: int,
+        as_chains: bool,
+        group: int = 1,
+        together: int = 1,
     ) -> None:
+        """Each chain may be that many replicas `together`, which count as one draw."""
         self.system, self.ranks, self.request = setup.system, setup.ranks, request
         self.observables = {name: Portable(own) for name, own in request.observables.items()}
-        self.width, self.chains = width, width if as_chains else 1
+        self.width, self.together, self.chains = (
+            width,
+            together,
+            width * together if as_chains else 1,
+        )
         self.count, self.goal = 0, request.draws
-        self.stride = max(1, int(request.draws / max(width, request.configurations)))
-        self.keeps_until = self.stride * request.configurations
+        self.stride = max(1, int(request.draws / max(width, request.configurations / together)))
+        self.keeps_until = self.stride * request.configurations / together
         self.notes = {
             "rounding": np.array(torch.finfo(setup.dtype).eps / 2),
             "seed": np.array(str(setup.seed)),  # it may not fit in 64 bits
@@ -97,7 +110,7 @@ class Recorder:
 
     def add(self, points: Tensor, log_prob: Tensor, **columns: Tensor) -> None:
         """Take flat rows of points, with the sampler's own figures for each."""
-        system, width = self.system, self.width // self.ranks.size
+        system, width = self.system, self.width * self.together // self.ranks.size
         rows = min(len(points) // width, self.rows_left)
         columns = self._series(points, log_prob) | columns
         batch = {key: values.unflatten(0, (-1, width))[:rows] for key, values in columns.items()}

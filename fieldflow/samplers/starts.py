@@ -17,16 +17,26 @@ from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.local import LocalKernel
 from fieldflow.kernels.walkers import settle_share
 from fieldflow.samplers.prober import Prober
+from fieldflow.samplers.recorder import Request
 
 MOST_STEPS_AT_ONCE = 32
 
 
 class ChainStart:
+    chains: int
+
     def __init__(
-        self, setup: Setup, prober: Prober | None, chains: int, draws: int, rng: torch.Generator
+        self, setup: Setup, prober: Prober | None, request: Request, generator: torch.Generator
     ) -> None:
         self.setup, self.system, self.prober = setup, setup.system, prober
-        self.chains, self.draws, self.generator = chains, draws, rng
+        self.draws, self.stored, self.generator = request.draws, request.stored, generator
+        kernels = self.system.kernels
+        self.usual = self.stored.get("usual", kernels.usual(setup.device))
+        """The kernel that `auto` means, or meant when the checkpoint was made."""
+        self.stored_chains = self.stored.get("chains", 0)
+        if self.stored and "usual" not in self.stored:  # release 0.4.0 stored neither
+            self.usual = self.usual if kernels.usually_cross(setup.device) else "hmc"
+            self.stored_chains = self.stored["recorder"]["chains"]
         self.entered = torch.zeros(len(self.system.states.names), dtype=torch.bool)
         """For each named state, whether one of these chains started or settled in it."""
 
@@ -51,12 +61,14 @@ class ChainStart:
         self.entered = settled.entered.cpu()
         return settled.kernel, settled.points[: self.chains // ranks.size]
 
-    def local(self, asked: str, leapfrog_steps: int | None) -> tuple[PulledBack, Tensor]:
+    def local(
+        self, asked: str, leapfrog_steps: int | None, heatable: bool = False
+    ) -> tuple[PulledBack, Tensor]:
         """The same with the kernel of that name, which may be one of the system's own."""
-        system, device = self.system, self.setup.device
-        usual = "hmc" if leapfrog_steps else system.kernels.usual(device)
-        name = choose_kernel(asked, usual, system)
-        if name not in (own := system.kernels.own(device)):
+        system, own = self.system, self.system.kernels.own(self.setup.device)
+        own = {name: kernel for name, kernel in own.items() if kernel.can_be_heated or not heatable}
+        usual = self.usual if self.usual in own and not leapfrog_steps else "hmc"
+        if (name := choose_kernel(asked, usual, system)) not in own:
             return self._general(name, leapfrog_steps)
         kernel, points = self.at_rest(own.get(system.kernels.crossing or ""))
         if name == system.kernels.crossing:

@@ -118,12 +118,8 @@ class Trainer:
         self.walkers, self.walker_log_prob = walkers.points, walkers.log_prob
         if self.steps % STEPS_PER_LOCAL_MOVE == 0:
             target = CountedTarget(self.walker_target)
-            hot = replace(
-                self.kernel.inner,
-                target=pullback(flattened(target, temperature), self.kernel.coordinates),
-                step_size=self.kernel.inner.step_size * temperature**0.5,
-            )
-            kernel = replace(self.kernel, inner=hot)
+            hot = pullback(flattened(target, temperature), self.kernel.coordinates)
+            kernel = replace(self.kernel, inner=self.kernel.inner.heated(hot, temperature))
             self.walkers, log_prob = kernel.moved(self.walkers, 1, self.generator)
             self.walker_log_prob = temperature * log_prob
             self.evaluations += self.ranks.size * target.evaluations

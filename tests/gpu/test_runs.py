@@ -87,6 +87,17 @@ def test_every_sampler_through_a_run_and_its_report(domain, tmp_path):
     assert "neutra_mcmc" in ff.write_report(tmp_path / "run").read_text()
 
 
+@pytest.mark.parametrize("domain", [chain, slow(molecule)])
+def test_tempering(domain, tmp_path):
+    config, log_z, name, mean = configured(domain, tmp_path)
+    own = "chains: 32, leapfrog_steps: 3" if domain is chain else "chains: 32, kernel: dynamics"
+    sample = f"sample={{methods: [neural_is, tempering], draws: 9600, tempering: {{{own}}}}}"
+    found = ff.run(config, tmp_path / "run", [sample], quiet=True).methods["tempering"].estimates
+    assert_agrees(found["log_z"], log_z, within=0.05)
+    samples = ff.load_run(tmp_path / "run").samples["tempering"]
+    assert_agrees(samples.estimate(name), mean, within=0.05 * abs(mean))
+
+
 @pytest.fixture
 def stages_stopped(monkeypatch):
     """Each stage is stopped once, after its first step."""

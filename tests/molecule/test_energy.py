@@ -1,4 +1,4 @@
-"""Torch energies and forces against OpenMM, on geometries that loading never saw."""
+"""The torch terms and the compiled loops against OpenMM, on geometries that loading never saw."""
 
 import numpy as np
 import openmm
@@ -26,17 +26,28 @@ def assert_matches_openmm(system, bridged=()):
     assert tuple(molecule.mechanics.energy.bridged) == bridged
     start = starts(molecule, 8, 5).double()
     positions = molecule.system.space.configurations(start)
-    energies, gradients = value_and_gradient(molecule.energy, positions)
     platform = openmm.Platform.getPlatformByName("Reference")
     context = openmm.Context(system, openmm.VerletIntegrator(1), platform)
-    for geometry, energy, gradient in zip(positions.numpy(), energies, gradients, strict=True):
+    energies, forces = [], []
+    for geometry in positions.numpy():
         context.setPositions(geometry.copy())
         state = context.getState(energy=True, forces=True)
-        assert energy == pytest.approx(
-            state.getPotentialEnergy() / unit.kilojoule_per_mole, abs=1e-5
-        )
-        np.testing.assert_allclose(-gradient, state.getForces(asNumpy=True)._value, atol=1e-3)
-    assert (molecule.energy(positions.float()) - energies).abs().max() < 5e-3
+        energies.append(state.getPotentialEnergy() / unit.kilojoule_per_mole)
+        forces.append(state.getForces(asNumpy=True)._value)
+
+    def by_torch(positions):
+        return molecule.mechanics.like(positions).energy(positions.permute(1, 2, 0))
+
+    for energy in (by_torch, molecule.energy):
+        found, gradients = value_and_gradient(energy, positions)
+        np.testing.assert_allclose(found, energies, atol=1e-5, rtol=0)
+        np.testing.assert_allclose(-gradients, forces, atol=1e-3)
+        rough, rough_gradients = value_and_gradient(energy, positions.float())
+        assert (rough - found).abs().max() < 5e-3
+        assert (rough_gradients - gradients).abs().max() < 0.2
+        torch.testing.assert_close(energy(positions), found)
+    for like in (positions, positions.float()):
+        assert molecule.mechanics.like(like).energy.has_loops_for(like)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +76,30 @@ def test_ryckaert_bellemans_torsions():
     force.addTorsion(4, 6, 8, 14, 1.0, -2.0, 3.0, 0.5, -1.5, 2.5)
     system.addForce(force)
     assert_matches_openmm(system)
+
+
+def test_loops_that_disagree_with_openmm_are_not_used():
+    molecule = molecule_of(system_from("amber96.xml"))
+    molecule.mechanics.energy.tables.pairs[:, 0] *= 1.01
+    positions = torch.tensor(molecule.model.positions)[None]
+    for given in (positions, positions.float()):
+        assert molecule.energy(given).item() == pytest.approx(
+            molecule.mechanics.given_energy, abs=1e-3
+        )
+
+
+def test_an_energy_does_not_depend_on_its_batch_or_threads():
+    molecule = molecule_of(system_from("amber19-all.xml", "implicit/gbn2.xml"))
+    positions = molecule.system.space.configurations(starts(molecule, 37)).repeat(30, 1, 1)
+    positions[0] = torch.nan
+    alone, threads = molecule.energy(positions[1:2]), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        energies = molecule.energy(positions)
+    finally:
+        torch.set_num_threads(threads)
+    assert energies[0].isnan()
+    assert (energies[1::37] == alone).all()
 
 
 def test_other_forces_go_through_openmm():

@@ -72,7 +72,7 @@ def test_a_full_disk_neither_stops_compiling_nor_revives_old_code(tmp_path, monk
 
     def write(answer):
         source.write_text(
-            f"from fieldflow.lattice.blocks import jitted\n@jitted\ndef f(): return {answer}"
+            f"from fieldflow.core.loops import jitted\n@jitted\ndef f(): return {answer}"
         )
 
     def imported():

@@ -1,5 +1,6 @@
-"""What the compiled kernels share: their cache, and blocks of chains on threads."""
+"""What loops that numba compiles share: their cache, and blocks of chains on threads."""
 
+import inspect
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +14,15 @@ import torch
 from numba import njit
 from numba.core.caching import FunctionCache
 
-Couplings = tuple[float, ...]
-"""As in `Action.couplings`."""
-
 
 class _OptionalCache(FunctionCache):
     """numba's own cache raises if a file cannot be read or written, as on a full disk."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        """It would also watch only the function's own file, and miss changes to what that calls."""
+        super().__init__(function)
+        beside = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+        self._cache_file._source_stamp = [(f.stat().st_mtime, f.stat().st_size) for f in beside]
 
     def load_overload(self, *arguments: Any) -> Any:
         with suppress(OSError):

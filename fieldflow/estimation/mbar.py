@@ -1,0 +1,57 @@
+"""MBAR for draws at several temperatures (Shirts and Chodera 2008), in passes over chunks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.estimation.chunks import Chunk
+
+MOST_ITERATIONS, TOLERANCE = 100, 1e-9
+
+
+@dataclass(frozen=True)
+class Mbar:
+    """Each temperature has the same number of draws."""
+
+    temperatures: np.ndarray
+    free_energies: np.ndarray
+    """-log Z at each temperature, less that at the first."""
+    curvature: np.ndarray
+    """The slope of the mean of `shares` in the free energies."""
+
+    def shares(self, energy: np.ndarray) -> np.ndarray:
+        """For each temperature, the chance that a draw with this energy was made there."""
+        logits = (self.free_energies - energy[..., None] / self.temperatures).T
+        odds = np.exp(logits - logits.max(0))
+        return np.moveaxis((odds / odds.sum(0)).T, -1, 0)
+
+    @classmethod
+    def solved(cls, chunks: Sequence[Chunk]) -> "Mbar":
+        """By Newton's method, from an integral of the mean energy over 1 / T."""
+        temperatures = np.unique(chunks[0]["temperature"])
+        count, energies = len(temperatures), [chunk["energy"].ravel() for chunk in chunks]
+        first = chunks[-1]
+        means = np.array([first["energy"][first["temperature"] == t].mean() for t in temperatures])
+        rises = np.diff(1 / temperatures) * (means[1:] + means[:-1]) / 2
+        found = cls(temperatures, np.append(0, rises.cumsum()), np.eye(count))
+        draws = sum(map(len, energies))
+        for _ in range(MOST_ITERATIONS):
+            mean, second = np.zeros(count), np.zeros((count, count))
+            for shares in map(found.shares, energies):
+                mean, second = mean + shares.sum(1) / draws, second + shares @ shares.T / draws
+            curvature = np.diag(mean) - second
+            if not np.isfinite(curvature).all():
+                break
+            step = np.append(0, np.linalg.lstsq(curvature[1:, 1:], 1 / count - mean[1:])[0])
+            # Far from the solution a full step overshoots, so no gap changes by more than one.
+            damped = step / max(1, np.abs(np.diff(step)).max())
+            found = cls(temperatures, found.free_energies + damped, curvature)
+            if np.abs(step).max() < TOLERANCE:
+                return found
+        raise Withheld(
+            "the energies at neighbouring temperatures do not overlap, or are not finite. Give "
+            "closer temperatures, or leave them to the run",
+            Cause.UNEVEN_WEIGHTS,
+        )

@@ -1,0 +1,86 @@
+"""A molecule's torch terms as plain arrays, with a row for each term, for the compiled loops."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Torsions
+from fieldflow.molecule.formulas import Solvent
+from fieldflow.molecule.pairs import Nonbonded
+from fieldflow.molecule.solvent import GeneralizedBorn
+
+VACUUM = Solvent(1.0, 1.0, 0.0, 0.0, 0.0, False, False, False)
+
+
+class Terms(NamedTuple):
+    atoms: np.ndarray
+    """For each term, its atoms and then any other whole numbers."""
+    values: np.ndarray
+
+
+class Tables(NamedTuple):
+    bonds: Terms
+    angles: Terms
+    torsions: Terms
+    """Each has its number of orders after its atoms."""
+    maps: Terms
+    """Each has its grid's size and first place after its eight atoms. The values are all grids."""
+    pairs: np.ndarray
+    """For each pair i > j, row by row: the arguments of `nonbonded`."""
+    solvent: Solvent
+    born: np.ndarray
+    """For each atom: charge, reduced radius, scaled radius and shape. It has no rows in vacuum."""
+    necks: np.ndarray
+    """For each pair, the arguments of `neck` for i and then for j."""
+
+
+def tables_of(energy: nn.Module, atoms: int) -> Tables:
+    """A System may have several forces of one kind, but at most one solvent."""
+
+    def terms(kind: type) -> list:
+        return [term for term in energy.modules() if isinstance(term, kind)]
+
+    def springs(size: int) -> Terms:
+        own = [term for term in terms(Harmonic) if len(term.atoms) == size]
+        values = (torch.cat([term.rest, term.half_k], 1) for term in own)
+        return Terms(_rows((term.atoms.T for term in own), size).astype(int), _rows(values, 2))
+
+    below = tuple(torch.tril_indices(atoms, atoms, -1))
+    pairs = torch.zeros(len(below[0]), 3, dtype=torch.float64)
+    for term in terms(Nonbonded):
+        pairs += torch.cat([term.charges, term.repulsion, term.dispersion], 2)[below]
+    solvent, born, necks = VACUUM, [], []
+    for term in terms(GeneralizedBorn):
+        solvent, scaled = term.solvent, term.scaled.amax(0)
+        born.append(torch.cat([term.charge, term.reduced, scaled, *term.shape], 1))
+        if solvent.has_neck:
+            necks.append(torch.cat([*term.necks, *term.necks.transpose(1, 2)], 2)[below])
+    bonded = springs(2), springs(3), _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
+    return Tables(*bonded, pairs.numpy(), solvent, _rows(born, 6), _rows(necks, 6))
+
+
+def _torsions(terms: list[Torsions]) -> Terms:
+    orders = max((len(term.series) for term in terms), default=1)
+    atoms = _rows((term.atoms.T for term in terms), 4).astype(int)
+    series, done = np.zeros((len(atoms), orders, 2)), 0
+    for term in terms:
+        own = term.series[..., 0].permute(2, 0, 1)
+        series[done : (done := done + len(own)), : own.shape[1]] = own
+    used = (series.any(2) * np.arange(1, orders + 1)).max(1, initial=1)
+    return Terms(np.column_stack([atoms, used]), series)
+
+
+def _maps(terms: list[CorrectionMaps]) -> Terms:
+    rows, grids = [], np.zeros(0)
+    for term in terms:
+        quartets = term.atoms.T.tensor_split(2)
+        rows.append(torch.cat([*quartets, term.size, term.start + len(grids)], 1))
+        grids = np.append(grids, term.coefficients)
+    return Terms(_rows(rows, 10).astype(int), grids)
+
+
+def _rows(parts: Iterable[Tensor], columns: int) -> np.ndarray:
+    return np.ascontiguousarray(np.concatenate([np.zeros((0, columns)), *parts]))
