@@ -4,13 +4,11 @@ import gc
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
-
-Function = TypeVar("Function", bound=Callable)
 
 CALLS_BEFORE_CAPTURE = 3  # a shape that comes once, like a last short batch, is not worth a graph
 
@@ -31,7 +29,7 @@ class Graphs:
     def __init__(self) -> None:
         self.captured: dict[tuple, Captured] = {}
 
-    def replayed(self, function: Function) -> Function:
+    def replayed[Function: Callable](self, function: Function) -> Function:
         """A function of tensors, replayed from one graph for each shape of its arguments.
 
         It must draw no random numbers, change nothing and never wait for the device. It may read

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Self
 
 from pydantic import ConfigDict, validate_call
 
@@ -13,16 +13,14 @@ from fieldflow.core.progress import progress_bar
 from fieldflow.core.ranks import Ranks
 from fieldflow.core.snapshots import names
 
-Function = TypeVar("Function", bound=Callable)
 
-
-def entry_point(function: Function) -> Function:
+def entry_point[Function: Callable](function: Function) -> Function:
     """For a function by which users start a job: it checks its arguments, and holds precision."""
     validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True))
     return full_precision()(validated(function))
 
 
-def listing_options(function: Function, options: type) -> Function:
+def listing_options[Function: Callable](function: Function, options: type) -> Function:
     """An entry point whose signature lists its `**options`, which are that class's fields."""
     *common, _ = (signature := inspect.signature(function)).parameters.values()
     listed, checked = inspect.signature(options).parameters.values(), entry_point(function)

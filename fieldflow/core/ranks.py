@@ -4,14 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from fieldflow.core.errors import InputError, Stopped
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Ranks:
         self._collective(distributed.all_reduce, tensor, distributed.ReduceOp.MAX)
         return tensor.tolist()
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's value on the leader, and nothing on the others."""
         if self.size == 1:
             return [value]
@@ -55,7 +53,7 @@ class Ranks:
         self._collective(distributed.gather_object, value, values or None)
         return values
 
-    def lead(self, action: Callable[[], Value]) -> Value:
+    def lead[Value](self, action: Callable[[], Value]) -> Value:
         """The leader acts, and every rank gets its result, its refusal or its stop."""
         if self.size == 1:
             return action()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -18,8 +18,6 @@ from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.runtime import random_stream, require_memory, resolve_device, reuse_freed_memory
 from fieldflow.core.speedups import Speedups, repays_compiling, will_compile
 from fieldflow.core.system import Definition, System
-
-AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 @dataclass(frozen=True)
@@ -95,13 +93,17 @@ class Setup:
 class CarryOut(Protocol):
     """Builds the job of a stage, and runs it to its end. A run folder first restores it."""
 
-    def __call__(self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob: ...
+    def __call__[AnyJob: Job](
+        self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]
+    ) -> AnyJob: ...
 
 
 def directly(progress: bool) -> CarryOut:
     """For a call from Python, which keeps no checkpoints."""
 
-    def carry_out(stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob:
+    def carry_out[AnyJob: Job](
+        stage: str, setup: Setup, build: Callable[[Setup], AnyJob]
+    ) -> AnyJob:
         with progress_line(f"set-up of {stage}", progress):
             return build(setup).finish(progress)
 

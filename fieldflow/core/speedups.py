@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,8 +13,6 @@ from fieldflow.core.graphs import Graphs
 from fieldflow.core.options import Compile
 from fieldflow.core.pieces import InPieces
 from fieldflow.core.target import Target, value_and_gradient
-
-Function = TypeVar("Function", bound=Callable)
 
 # Eager CPU seconds past which compiling a flow, about a minute on two cores, repays itself.
 REPAYS_COMPILING = 300.0
@@ -27,10 +25,10 @@ class Speedups(NamedTuple):
     compiling: bool = False
     graphs: Graphs | None = None
 
-    def replayed(self, function: Function) -> Function:
+    def replayed[Function: Callable](self, function: Function) -> Function:
         return self.graphs.replayed(function) if self.graphs else function
 
-    def function(self, function: Function) -> Function:
+    def function[Function: Callable](self, function: Function) -> Function:
         """For a function that treats each row on its own, and that `Graphs` can replay."""
         return cast(Function, self._in_pieces(function, compiled(function, self.compiling)))
 
@@ -55,7 +53,7 @@ class Speedups(NamedTuple):
 EAGER = Speedups()
 
 
-def compiled(function: Function, enabled: bool) -> Function:
+def compiled[Function: Callable](function: Function, enabled: bool) -> Function:
     return cast(Function, torch.compile(function, dynamic=False)) if enabled else function
 
 

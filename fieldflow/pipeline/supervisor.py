@@ -11,7 +11,7 @@ from time import monotonic
 from fieldflow.core.errors import InputError, Outdated, Stopped
 from fieldflow.core.job import Job
 from fieldflow.core.progress import progress_line
-from fieldflow.core.setup import AnyJob, Setup
+from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.pipeline.archives import Damaged
 from fieldflow.pipeline.checkpoints import (
@@ -50,10 +50,12 @@ class Supervisor:
         """The latest checkpoint that is whole, as are its chunks. Later work is undone."""
         return self.setup.ranks.lead(lambda: self._rewind(stage))
 
-    def carry_out(self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]) -> AnyJob:
+    def carry_out[AnyJob: Job](
+        self, stage: str, setup: Setup, build: Callable[[Setup], AnyJob]
+    ) -> AnyJob:
         return self.go_on(self.last_good(stage), setup, build)
 
-    def go_on(
+    def go_on[AnyJob: Job](
         self, checkpoint: Checkpoint | None, setup: Setup, build: Callable[[Setup], AnyJob]
     ) -> AnyJob:
         """Build the job, bring it to the checkpoint, and run it to its end."""

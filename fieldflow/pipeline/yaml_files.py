@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -12,8 +12,6 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError
 
 from fieldflow.core.errors import InputError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BYTES = 1_000_000
 
@@ -43,7 +41,7 @@ def parse(text: bytes | str, source: str) -> Any:
         raise InputError(f"{source}: is not YAML text in UTF-8 or UTF-16: {cause}") from None
 
 
-def validate(
+def validate[Model: BaseModel](
     model: type[Model], content: Any, path: Path, prefix: tuple[str, ...] = (), trusted: bool = True
 ) -> Model:
     """Validate the part of a file's content that lies under the keys `prefix`."""

@@ -11,15 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import fieldflow as ff
 
 ROOT = Path(__file__).resolve().parents[2]
 REPEATS, SECONDS_PER_RATE = 3, 1.0
 SPAWN = multiprocessing.get_context("spawn")  # OpenMM and JAX hang after a fork
-
-Result = TypeVar("Result")
 
 
 class Row(NamedTuple):
@@ -35,13 +33,15 @@ def print_rows(part: Callable[[], Iterator[Row]]) -> None:
         print(f"| {' | '.join([*cells, shown])} |", flush=True)
 
 
-def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_fresh_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """So that no measurement inherits another's threads, memory or compiled code."""
     with ProcessPoolExecutor(1, SPAWN) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def timed(function: Callable[..., Result], *arguments: Any, **options: Any) -> tuple[Result, float]:
+def timed[Result](
+    function: Callable[..., Result], *arguments: Any, **options: Any
+) -> tuple[Result, float]:
     started = time.perf_counter()
     return function(*arguments, **options), time.perf_counter() - started
 
