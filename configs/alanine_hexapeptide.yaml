@@ -1,8 +1,4 @@
-# Beyond what an hour on a CPU can do: the flow misses compact folds, and the run withholds its estimates.
+# How much of the time is the peptide folded up? The run searches for folds as it trains.
 system: ../systems/alanine_hexapeptide/system.yaml
-train:
-  seconds: 3600
-  walkers: 256
 sample:
-  methods: [neural_is, flow_mcmc]
-  draws: 1000000
+  errors: {population.compact: 0.01}

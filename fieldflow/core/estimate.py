@@ -20,6 +20,8 @@ class Cause(StrEnum):
     """Local steps lead there, and this sampler did not go."""
     LOST_MODE = "lost_mode"
     """Neither the flow nor local steps lead there."""
+    UNSETTLED_SEARCH = "unsettled_search"
+    """The search for folds is too young to show what a sampler has missed."""
     UNREACHED_STATE = "unreached_state"
     DIVERGENCE = "divergence"
     """The integral or the variance is infinite, so no sampler can do better."""

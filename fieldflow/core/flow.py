@@ -94,6 +94,8 @@ class Flow(nn.Module):
         self.base = base
         self.bijection = Composite(layers)
         self.record: TrainingRecord | None = None
+        self.replicas: dict[str, Tensor] = {}
+        """Where its training's search for folds ended, if there was one."""
         self.verified = False
 
     @property

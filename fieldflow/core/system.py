@@ -22,6 +22,16 @@ from fieldflow.core.target import Target
 
 
 @dataclass(frozen=True)
+class Folding:
+    """How to search for folds: modes that only many coordinates moving together can reach."""
+
+    temperatures: tuple[float, ...]
+    """A ladder for replica exchange, as multiples of the system's own temperature."""
+    given: Tensor
+    """The user's own point, which may be in a fold that no search would find."""
+
+
+@dataclass(frozen=True)
 class Explorer:
     """How to reach every mode without a flow. The checks on the samplers rest on this."""
 
@@ -41,6 +51,8 @@ class Explorer:
     """They leave this many probes, times the square root of the sampler's draws."""
     crossing_probes: float = 10
     """The same for walkers that move by the crossing kernel."""
+    folding: Folding | None = None
+    """For a system that may have modes beyond its starting points."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fieldflow.core.observables import population
 from fieldflow.estimation.angles import Periods, component_values
 from fieldflow.estimation.chunks import SERIES, Chunk, inside
 from fieldflow.estimation.digits import told_apart
-from fieldflow.estimation.probes import CROSSING, WALKERS
+from fieldflow.estimation.probes import CROSSING, SEARCH, WALKERS
 
 MOST_MISSED = 0.02  # of the whole or of a state. Beyond it, all their estimates are withheld
 MOST_SHIFT = 2.0  # in errors. A smaller shift is added to the error
@@ -107,6 +107,9 @@ class Coverage:
     def _failure(self, missed: Missed, whole: float = 1.0) -> Withheld:
         share = missed.shares.sum()
         part = f"about {100 * share / max(whole, share):.2g}% of the weight{self._place(missed)}"
+        if missed.source == SEARCH:
+            reason = f"replica exchange finds {part}, which the draws miss. Train longer"
+            return Withheld(reason, Cause.MISSED_PART)
         if missed.source not in (WALKERS, CROSSING):
             return Withheld(
                 f"the draws break the {missed.source}: the flow has lost a mode that holds the "

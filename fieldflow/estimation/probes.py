@@ -11,8 +11,8 @@ import numpy as np
 from fieldflow.core.observables import population
 from fieldflow.estimation.chunks import NOTES, PROBES, SERIES, Chunk, inside
 
-WALKERS, CROSSING = "walkers", "crossing"
-"""Two sources of probes. Any other is a symmetry, whose probes are images of the flow's draws."""
+WALKERS, CROSSING, SEARCH = "walkers", "crossing", "search"
+"""Three sources of probes. Any other is a symmetry, whose probes are images of the flow's draws."""
 
 MARGIN = math.log(2)  # over the reach, since an exact flow's weights differ only by rounding
 
@@ -68,7 +68,7 @@ def weigh_probes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The four columns that a `Coverage` adds to the probes.
 
-    Crossing chains and images follow p. Walkers follow it only within their basins.
+    Crossing chains, the search and images follow p. Walkers follow it only within their basins.
     """
     log_leverage = log_weights_beyond(probes, reach) - log_z - math.log(draws)
     is_far = log_leverage > -math.log(draws) / 2

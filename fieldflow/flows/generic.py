@@ -85,7 +85,8 @@ class Marginals(Bijection):
         tables = [inner, self.log_slopes.exp(), self.tails]
         if len(self.heights) > 1:
             tables = [torch.tensordot(points[:, self.dim :].detach(), table, 1) for table in tables]
-        knots = torch.linspace(-SPLINE_REACH, SPLINE_REACH, BINS + 1).to(points)
+        knots = torch.linspace(-SPLINE_REACH, SPLINE_REACH, BINS + 1, device=points.device)
+        knots = knots.to(points.dtype)
         log_power, *rest = tables[2].unbind(2)
         return Spline(knots, *tables[:2]), (log_power + math.log(FIRST_TAIL_POWER), *rest)
 
@@ -119,14 +120,14 @@ class Mixture(Base):
 
     def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
         mode = torch.multinomial(self.logits.detach().softmax(0), count, True, generator=generator)
-        labels = torch.eye(len(self.logits)).to(self.logits)[mode]
+        labels = self.logits.new_ones(len(self.logits)).diag()[mode]
         noise = labels.new_empty(count, self.dim).normal_(generator=generator)
         shaped = self.shapes(torch.cat([noise, labels], 1))[0][:, : self.dim]
         return (shaped @ self.matrices + self.centres[:, None])[mode, torch.arange(count)]
 
     def log_prob(self, z: Tensor) -> Tensor:
         shaped = (z - self.centres[:, None]) @ self.inverses
-        labels = torch.eye(len(self.logits)).to(z)[:, None].expand(-1, len(z), -1)
+        labels = z.new_ones(len(self.logits)).diag()[:, None].expand(-1, len(z), -1)
         noise, log_det = self.shapes.inverse(torch.cat([shaped, labels], 2).flatten(0, 1))
         each = (standard_log_prob(noise[:, : self.dim]) + log_det).view(-1, len(z))
         return (each + (self.logits.log_softmax(0) - self.log_dets)[:, None]).logsumexp(0)

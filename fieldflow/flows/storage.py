@@ -21,7 +21,7 @@ from fieldflow.core.runtime import resolve_device
 from fieldflow.flows.foreign import as_flow
 
 FORMAT = 1
-OWN = "own"
+OWN, REPLICAS = "own", "replicas/"
 
 # Stored files use these names: a part that changes its meaning needs a new one.
 GENERAL_PARTS = {
@@ -48,7 +48,8 @@ def save_flow(flow: Flow, path: str | PathLike[str]) -> None:
         [names.get(f"{part.__module__}:{type(part).__name__}", OWN), getattr(part, "arguments", {})]
         for part in (flow.base, *flow.bijection.layers)
     ]
-    tensors = {name: t.cpu().contiguous().clone() for name, t in flow.state_dict().items()}
+    tensors = flow.state_dict() | {REPLICAS + name: t for name, t in flow.replicas.items()}
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     header = {
         "format": FORMAT,
         "parts": parts,
@@ -75,6 +76,8 @@ def load_flow(
         )
     else:
         flow = copy.deepcopy(as_flow(model))
+    replicas = [name for name in tensors if name.startswith(REPLICAS)]
+    flow.replicas = {name.removeprefix(REPLICAS): tensors.pop(name) for name in replicas}
     dtype = next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
     try:
         flow.to(resolve_device(device), dtype).load_state_dict(tensors)

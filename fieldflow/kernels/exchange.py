@@ -32,6 +32,11 @@ class Replicas(NamedTuple):
     legs: Tensor
     """How often that replica has reached the top and the bottom of the ladder, in turn."""
 
+    @property
+    def round_trips(self) -> float:
+        """The mean for one replica."""
+        return self.legs.double().mean().item() / 2
+
     def reordered(self, order: Tensor) -> "Replicas":
         ladder = torch.arange(len(order), device=order.device)[:, None]
         return Replicas(*(field[ladder, order] for field in self))
@@ -63,7 +68,7 @@ class Exchange(Kernel):
         return self.start(points)._replace(label=state.label, legs=state.legs)
 
     def is_warm(self, state: Replicas) -> bool:
-        return state.legs.double().mean().item() >= 2 * WARM_TRIPS
+        return state.round_trips >= WARM_TRIPS
 
     def located(self, state: Replicas) -> tuple[Tensor, Tensor]:
         return state.points.flatten(0, 1), state.log_prob.flatten()

@@ -216,8 +216,9 @@ class Molecule(Definition):
         return super().configurations_in(getattr(source, "xyz", source))  # as of MDTraj
 
     def assumptions(self) -> list[str]:
-        rows = ((name, self.describe()[name]) for name in ("stereocentres", "isomers"))
-        return [f"{name.capitalize()} {text}" for name, text in rows if text.startswith("kept")]
+        rows = self.describe()
+        kept = [name for name in ("stereocentres", "isomers") if rows[name].startswith("kept")]
+        return [f"{name.capitalize()} {rows[name]}" for name in [*kept, *rows.keys() & {"folds"}]]
 
     def input_files(self) -> list[Path]:
         local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
@@ -230,7 +231,13 @@ class Molecule(Definition):
             f"{state}: " + ", ".join(f"{n} in [{a:g}, {b:g})" for n, (a, b) in intervals.items())
             for state, intervals in self.states.items()
         )
-        return describe(self.model, self.mechanics) | {
+        rows = describe(self.model, self.mechanics)
+        if folding := self.system.explorer.folding:
+            rungs, top = len(folding.temperatures), self.temperature * folding.temperatures[-1]
+            rows["folds"] = (
+                f"sought for the flow by replica exchange, on {rungs} rungs to {top:.0f} K"
+            )
+        return rows | {
             "temperature": f"{self.temperature:g} K (kT = {self.kt:.4f} kJ/mol)",
             "states": states or "none",
         }

@@ -19,9 +19,10 @@ from fieldflow.core.observables import (
     nowhere,
     population,
 )
-from fieldflow.core.system import Explorer, FlowRecipe, Kernels
+from fieldflow.core.system import Explorer, FlowRecipe, Folding, Kernels
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
+from fieldflow.kernels.ladder import SPACING
 from fieldflow.molecule.dynamics import Dynamics
 from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.first_flow import first_flow
@@ -34,6 +35,8 @@ from fieldflow.molecule.symmetry import mirror_labels, mirrored
 KJ_PER_KCAL = 4.184
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
+FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
+MELTING = 2.25  # times the temperature, at which folds are gone
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,17 @@ def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
         seeds = forms.seeds and with_images(forms.seeds, coordinates, images)
         return explore(target, states.contain, coordinates, whitening, points, seeds, generator)
 
-    return Explorer(starting_points, images)
+    return Explorer(starting_points, images, folding=folding(mechanics))
+
+
+def folding(mechanics: Mechanics) -> Folding | None:
+    """The rungs are spaced for a harmonic energy, whose spread is sqrt(dim / 2) kT."""
+    coordinates = mechanics.coordinates
+    if sum(column < coordinates.chained for column in coordinates.turning) < FOLDING_BONDS:
+        return None
+    gaps = math.ceil(math.log(MELTING) * math.sqrt(len(coordinates.reference) / 2) / SPACING)
+    ladder = tuple(MELTING ** (rung / gaps) for rung in range(gaps + 1))
+    return Folding(ladder, coordinates.reference)
 
 
 def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:

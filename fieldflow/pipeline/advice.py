@@ -18,6 +18,7 @@ VERDICTS = {
     Cause.DISAGREEMENT: "on a disagreement between samplers",
     Cause.ARITHMETIC: "on numbers that the arithmetic spoiled",
     Cause.UNREACHED_STATE: "on a state that nothing reached",
+    Cause.UNSETTLED_SEARCH: "on a search for folds that had not settled",
     Cause.MISSED_PART: "on a part of the distribution that it missed",
 }
 MODE_FAULTS = {Cause.STUCK, Cause.LOST_MODE, Cause.FEW_VISITS}

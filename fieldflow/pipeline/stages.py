@@ -32,7 +32,8 @@ FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens o
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
 FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
-PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE}
+FOLD_FAULTS = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.STUCK}
+PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE, Cause.UNSETTLED_SEARCH}
 
 
 class Stages:
@@ -88,6 +89,9 @@ class Stages:
             return "flow_mcmc"
         if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
             return "local_mcmc"
+        folds = self.setup.system.explorer.folding
+        if "tempering" not in self.methods and causes & FOLD_FAULTS and folds:
+            return "tempering"
         return None
 
     def _causes(self) -> set[Cause]:

@@ -11,6 +11,9 @@ from fieldflow.samplers.markov import ChainMethod
 from fieldflow.samplers.method import function_of
 from fieldflow.samplers.starts import ChainStart
 
+FLOW_STEPS = 10
+FLOW_STEPS_WITH_FOLDS = 2  # a chain leaves a fold only once local steps have lowered its weight
+
 
 class FlowMcmc(ChainMethod):
     """Run chains whose every draw is one global move, with local steps after each `flow_steps`.
@@ -23,7 +26,7 @@ class FlowMcmc(ChainMethod):
 
     move: MoveName = "imh"
     candidates: Candidates = 8
-    flow_steps: Repeats = 10
+    flow_steps: Repeats | None = None
     local_steps: NonNegative = 1
 
     def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
@@ -31,8 +34,10 @@ class FlowMcmc(ChainMethod):
         proposals = Proposals(start.system.log_prob, start.flow, speedups)
         jumps = Independence(proposals, self.move, self.fresh_draws)
         local, points = self.local_kernel(start)
-        # With nothing between them, the jumps may as well fill a batch.
-        in_a_row = self.flow_steps if self.local_steps else start.steps_in_a_batch(self.fresh_draws)
+        usual = FLOW_STEPS_WITH_FOLDS if start.system.explorer.folding else FLOW_STEPS
+        in_a_row = self.flow_steps or usual
+        if not self.local_steps:  # with nothing between them, the jumps may as well fill a batch
+            in_a_row = start.steps_in_a_batch(self.fresh_draws)
         return Cycle(jumps, in_a_row, local, self.local_steps), points
 
     def local_kernel(self, start: ChainStart) -> tuple[Kernel, Tensor]:
@@ -44,7 +49,7 @@ class FlowMcmc(ChainMethod):
         return 1 if self.move == "imh" else self.candidates - 1
 
     def points_per_chain(self) -> tuple[int, int]:
-        return 0, 20 + 3 * self.flow_steps * self.fresh_draws
+        return 0, 20 + 3 * (self.flow_steps or FLOW_STEPS) * self.fresh_draws
 
 
 flow_mcmc = function_of(FlowMcmc)

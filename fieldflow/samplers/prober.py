@@ -12,20 +12,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.core.flow import Flow
 from fieldflow.core.runtime import CPU
 from fieldflow.core.setup import Setup
 from fieldflow.core.speedups import EAGER
-from fieldflow.estimation.probes import CROSSING, WALKERS
+from fieldflow.estimation.digits import told_apart
+from fieldflow.estimation.probes import CROSSING, SEARCH, WALKERS
 from fieldflow.kernels.basins import weigh_basins
+from fieldflow.kernels.exchange import WARM_TRIPS
 from fieldflow.kernels.local import LocalKernel
 from fieldflow.kernels.proposals import Proposals, Weighted
+from fieldflow.kernels.search import FoldSearch
 from fieldflow.kernels.walkers import Settled, settle_walkers
 
 PILOT_DRAWS, HEAVY_DRAWS = 1024, 64
 SHORTEST_TRACE, MOST_NUMBERS = 8, 2**26
 MOST_KEPT, KEPT_NUMBERS = 512, 2**20  # from one source in one state
 RARE_STATE = 0.1
+SEARCH_SWEEPS, WAITING_SWEEPS = 1.5, 10  # times the square root of the draws
 FAR_ABOVE = math.log(30)  # the mean weight
 NEGLIGIBLE = math.log(1e-3)  # of Z, for a basin in which no chain need start
 
@@ -52,6 +57,7 @@ class Prober:
         self.proposals = Proposals(setup.system.log_prob, flow)
         self.log_prob = EAGER.function(setup.system.log_prob)
         self.probes, self._by_walkers = cache(self._probes), cache(self._follow_walkers)
+        self._by_search = cache(self._follow_search)
 
     @cached_property
     def walkers(self) -> Settled:
@@ -64,7 +70,21 @@ class Prober:
             log_z = self._pilot.log_weight.logsumexp(0) - math.log(PILOT_DRAWS)
             worthless = self._by_walkers(draws)[1] < log_z + NEGLIGIBLE
             points = points if worthless.all() else points[~worthless]
-        return points[torch.arange(chains, device=points.device) % len(points)]
+        points = points[torch.arange(chains, device=points.device) % len(points)]
+        if self.system.explorer.folding and (half := chains // 2):
+            found = self._by_search(draws)[0].flatten(0, 1)
+            points[-half:] = found[torch.linspace(0, len(found) - 1, half).long().to(found.device)]
+        return points
+
+    def unsettled_search(self, draws: int) -> Withheld | None:
+        if not self.system.explorer.folding or (trips := self._by_search(draws)[1]) >= WARM_TRIPS:
+            return None
+        made = told_apart(trips, WARM_TRIPS, 1)
+        return Withheld(
+            f"the search for folds has not settled: its replicas made {made} round trips each, "
+            f"and {WARM_TRIPS} are needed. Train longer, or with no budget",
+            Cause.UNSETTLED_SEARCH,
+        )
 
     @cached_property
     @torch.no_grad()
@@ -88,6 +108,8 @@ class Prober:
             needs_walkers = any(system.states.contain(trace[-1]).float().mean(0) < RARE_STATE)
         if needs_walkers:
             found[WALKERS] = self._by_walkers(draws)[0]
+        if system.explorer.folding:
+            found[SEARCH] = self._thinned(self._rows(self._by_search(draws)[0]))
         # One heavy draw of the pilot would pass for a whole mode, so the heaviest count alike.
         cap = self._pilot.log_weight.topk(HEAVY_DRAWS).values[-1]
         if (weights := self._pilot.log_weight.minimum(cap).softmax(0)).isfinite().all():
@@ -116,6 +138,18 @@ class Prober:
             least[suspects], most[suspects] = basins.lower.where(stayed, -math.inf), basins.upper
         probes = probes._replace(log_least=least[probes.walker], log_most=most[probes.walker])
         return self._thinned(probes), most
+
+    def _follow_search(self, draws: int) -> tuple[Tensor, float]:
+        """Coldest points (sweep, ladder, dim) that training never saw, and the trips so far."""
+        points, kernel, _ = self.walkers
+        search = FoldSearch(self.system, points, kernel, self.proposals.flow.replicas)
+        generator = self.setup.shared_stream(SEARCH)
+        while not search.is_warm and search.sweeps < WAITING_SWEEPS * draws**0.5:
+            search.sweep(generator)
+        trips = search.state.round_trips
+        sweeps = SEARCH_SWEEPS * draws**0.5 if search.is_warm else 1
+        sweeps = min(sweeps, MOST_NUMBERS / search.state.points[:, 0].numel())
+        return torch.stack([search.sweep(generator)[0] for _ in range(math.ceil(sweeps))]), trips
 
     def _excess(self, weighed: Weighted) -> Tensor:
         """By how much each log weight is beyond those that the flow draws in the same state."""

@@ -69,6 +69,7 @@ class Sampler(Job):
                 "that of its own draws, so the device is rounding too much. Use precision: float64",
                 Cause.ARITHMETIC,
             )
+        flaw = flaw or prober.unsettled_search(draws)
         found = {source: self.reweighed(probes) for source, probes in prober.probes(draws).items()}
         for source, probes in found.items():
             entered = entered | system.states.contain(probes.points).any(0).cpu()

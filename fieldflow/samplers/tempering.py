@@ -63,8 +63,11 @@ class Tempering(ChainMethod):
             walkers = settle_walkers(system, system.log_prob, PILOT_CHAINS, setup.dtype, generator)
             return choose_ladder(system, local, walkers.points, generator)
 
-        stored = start.stored.get("kernel", {}).get("temperatures")
-        ladder = self.temperatures or (setup.ranks.lead(pilot) if stored is None else stored)
+        ladder = start.stored.get("kernel", {}).get("temperatures", self.temperatures)
+        if ladder is None:
+            # With a flow to cross the other barriers, the ladder need only melt the folds.
+            folding = system.explorer.folding if start.prober else None
+            ladder = folding.temperatures if folding else setup.ranks.lead(pilot)
         temperatures = torch.tensor(ladder, dtype=torch.float64, device=setup.device)
         kernel = exchange(system, local, temperatures)
         if start.prober:

@@ -25,6 +25,8 @@ from fieldflow.core.target import CountedTarget
 from fieldflow.estimation.weights import Weights
 from fieldflow.flows.foreign import AnyFlow, as_flow
 from fieldflow.kernels.proposals import Proposals
+from fieldflow.kernels.search import FoldSearch
+from fieldflow.training.folds import Folds
 from fieldflow.training.rare_states import RareStates
 from fieldflow.training.schedule import GLANCE, WINDOW, Schedule
 from fieldflow.training.start import first_flow
@@ -126,6 +128,10 @@ class Training(Job):
         self.trainer = Trainer(system, flow, walkers, kernel, rare_states, own, speedups, ranks)
         self.trainer.evaluations += earlier.evaluations if earlier else 0
         self.mismatches = points.new_full((WINDOW,), math.nan)  # of the latest steps, in rotation
+        self.folds = None
+        if system.explorer.folding and self.schedule.steps != 0:
+            self.folds = Folds(FoldSearch(system, points, kernel, flow.replicas))
+            self.saved = Training.saved | names("folds")
 
     @property
     def progress(self) -> float:
@@ -133,15 +139,20 @@ class Training(Job):
 
     @property
     def evaluations(self) -> int:
-        return self.ranks.size * self.target.evaluations + self.trainer.evaluations
+        searched = self.folds.search.evaluations if self.folds else 0
+        return self.ranks.size * (self.target.evaluations + searched) + self.trainer.evaluations
 
     def step(self) -> None:
         now = self.trainer.steps, self.seconds
         rate = self.learning_rate * self.schedule.rate_factor(*now)
-        self.mismatches[now[0] % WINDOW] = self.trainer.step(rate, self.schedule.temperature(*now))
+        temperature = self.schedule.temperature(*now)
+        if self.folds:
+            self.folds.teach(self.trainer, temperature)
+        self.mismatches[now[0] % WINDOW] = self.trainer.step(rate, temperature)
         if (steps := self.trainer.steps) % GLANCE == 0:
             mismatch = self.mismatches.nanmean().item()
-            self.schedule.observe(steps, self.seconds, mismatch)
+            if not (self.folds and self.ranks.maximum(self.folds.is_waiting)[0]):
+                self.schedule.observe(steps, self.seconds, mismatch)
             self.note = f"step {steps}, mismatch {mismatch:.4f}"
 
     def metrics(self) -> dict[str, float]:
@@ -151,13 +162,15 @@ class Training(Job):
             "mismatch": self.mismatches.roll(-now[0])[-10:].nanmean().item(),
             "learning_rate": self.learning_rate * self.schedule.rate_factor(*now),
             "temperature": self.schedule.temperature(*now),
-        }
+        } | ({"round_trips": self.folds.search.state.round_trips} if self.folds else {})
 
     def result(self) -> Flow:
         """The flow with its record. Call this once: it draws from the flow."""
         trainer, flow = self.trainer, self.trainer.flow
         fresh = Proposals(self.target.target, flow).batches(ESS_DRAWS, trainer.generator)
         weights = Weights.of(batch.log_weight.cpu().numpy() for batch in fresh)
+        if self.folds:
+            flow.replicas = self.folds.search.replicas
         flow.record = TrainingRecord(
             ess=weights.effective / ESS_DRAWS,
             train_seconds=self.seconds,

@@ -74,6 +74,10 @@ class Trainer:
         self.steps += 1
         return gradient[-1]
 
+    def replace_last(self, walkers: Tensor, log_prob: Tensor) -> None:
+        self.walkers = torch.cat([self.walkers[: -len(walkers)], walkers])
+        self.walker_log_prob = torch.cat([self.walker_log_prob[: -len(walkers)], log_prob])
+
     @torch.enable_grad()
     def _gradient(
         self,

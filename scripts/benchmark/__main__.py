@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import growth, lattices, molecules, runs
+from . import growth, lattices, molecules, peptides, runs
 from .timing import Row, in_fresh_process, print_rows
 
 Part = Callable[[], Iterator[Row]]
@@ -26,6 +26,7 @@ USUAL: list[Part] = [
     lattices.local_steps,
     lattices.clusters,
     molecules.energies,
+    peptides.dynamics,
     molecules.dipeptide_to_answer,
     molecules.dipeptide_flow,
     molecules.untuned_molecule,
@@ -33,7 +34,7 @@ USUAL: list[Part] = [
     runs.two_ranks,
     growth.tenfold,
 ]
-LONG: list[Part] = [lattices.large_lattices, molecules.tetrapeptide, molecules.hexapeptide]
+LONG: list[Part] = [lattices.large_lattices, molecules.tetrapeptide, peptides.hexapeptide]
 PACKAGES = ("fieldflow", "torch", "openmm", "normflows", "flowMC", "blackjax", "jax")
 
 

@@ -1,52 +1,41 @@
 """Molecules, beside OpenMM."""
 
-import os
-import tempfile
 from collections.abc import Iterator
 
 import torch
-from openmm import app
 
 import fieldflow as ff
 
 from . import peer_openmm
 from .features import GOAL, global_moves, quality, samplers, to_answer, trained
-from .timing import REPEATS, Row, calls_per_second, command_run, config, timed
+from .timing import REPEATS, Row, calls_per_second, command_run, config
 
 GEOMETRIES = 2048
 CHEAP_DRAWS = {ff.neural_is: 64_000, ff.flow_mcmc: 32_000}
-BUILT_IN_SOLVENT = ("amber96.xml", "amber96_obc.xml")  # OpenMM's fastest
 
 
 def energies() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that it compiles from nothing
-        for name in ("alanine_dipeptide", "alanine_hexapeptide"):
-            yield from _energies(ff.load_config(config(name)).system)
+    for name in ("alanine_dipeptide", "alanine_hexapeptide"):
+        yield _energies(ff.load_config(config(name)).system)
 
 
-def _energies(molecule: ff.Molecule) -> Iterator[Row]:
+def _energies(molecule: ff.Molecule) -> Row:
     given = torch.tensor(molecule.model.positions, dtype=torch.float32)
     positions = given + 0.003 * torch.randn(GEOMETRIES, *given.shape)
-    built_in = app.ForceField(*BUILT_IN_SOLVENT).createSystem(molecule.model.topology)
-    solvents = {"our solvent": molecule.model.system, "built-in OBC": built_in}
-    theirs, how = peer_openmm.best_rate(solvents, positions.double().numpy())
+    theirs, how = peer_openmm.best_rate(peer_openmm.evaluating, molecule)
 
-    def with_forces(compile: bool) -> None:
+    def with_forces() -> None:
         moving = positions.detach().requires_grad_()
-        torch.autograd.grad(molecule.energy(moving, compile).sum(), moving)
+        torch.autograd.grad(molecule.energy(moving).sum(), moving)
 
-    for compile in (False, True):
-        first = timed(with_forces, compile)[1]
-        ours = GEOMETRIES * calls_per_second(lambda c=compile: with_forces(c))
-        alone = GEOMETRIES * calls_per_second(lambda c=compile: molecule.energy(positions, c))
-        mode = f"compiled in {first:.0f} s" if compile else "eager"
-        yield Row(
-            f"{len(given)} atoms: energies with forces a second, {mode}",
-            f"{ours:,.0f}, at {alone / ours:.1f} times the cost of the energy alone",
-            f"OpenMM: {theirs:,.0f} ({how})",
-            ours / theirs,
-        )
+    ours = GEOMETRIES * calls_per_second(with_forces)
+    alone = GEOMETRIES * calls_per_second(lambda: molecule.energy(positions))
+    return Row(
+        f"{len(given)} atoms: energies with forces a second",
+        f"{ours:,.0f}, at {alone / ours:.1f} times the cost of the energy alone",
+        f"OpenMM: {theirs:,.0f} ({how})",
+        ours / theirs,
+    )
 
 
 def dipeptide_to_answer() -> Iterator[Row]:
@@ -79,14 +68,7 @@ def untuned_molecule() -> Iterator[Row]:
 
 
 def tetrapeptide() -> Iterator[Row]:
-    yield _shipped_training("Tetrapeptide", "alanine_tetrapeptide")
-
-
-def hexapeptide() -> Iterator[Row]:
-    yield _shipped_training("Hexapeptide", "alanine_hexapeptide")
-
-
-def _shipped_training(label: str, name: str) -> Row:
-    with command_run(name, "sample={methods: neural_is, draws: 500000}") as (run, _):
-        case = f"{label}: {run.flow.record.train_seconds:.0f} s of training"
-        return Row(case, quality(run.flow, run.samples["neural_is"]))
+    changes = "sample={methods: neural_is, draws: 500000}"
+    with command_run("alanine_tetrapeptide", changes) as (run, _):
+        case = f"Tetrapeptide: {run.flow.record.train_seconds:.0f} s of training"
+        yield Row(case, quality(run.flow, run.samples["neural_is"]))

@@ -1,12 +1,17 @@
-"""OpenMM's energies and its biased dynamics, on every core."""
+"""OpenMM's energies, dynamics and replica exchange, on every core."""
 
 import itertools
 import math
+from collections.abc import Callable
 from threading import Barrier
 
 import numpy as np
 import openmm
 import torch
+from openmm import app
+from openmm.unit import kelvin, nanometer
+
+import fieldflow as ff
 
 from ..biased_dynamics import population, simulate
 from .peer_result import PeerResult
@@ -14,33 +19,63 @@ from .timing import ROOT, SPAWN, calls_per_second
 
 PHI = {"phi_2": [(0, "C"), (1, "N"), (1, "CA"), (1, "C")]}
 NANOSECONDS_PER_CORE = 1.5
+BUILT_IN_SOLVENT = ("amber96.xml", "amber96_obc.xml")  # OpenMM's fastest
+STEPS, RUNGS = 64, 8
+
+Work = tuple[Callable[[], object], int]
+"""A call to time, and how many evaluations or steps it makes."""
+Task = Callable[[app.Simulation], Work]
 
 
-def _rate(xml: str, geometries: np.ndarray, platform: str, threads: int, start: Barrier) -> float:
-    context = openmm.Context(
+def evaluating(simulation: app.Simulation) -> Work:
+    """An energy with its forces, at a new geometry each time."""
+    context = simulation.context
+    given = context.getState(positions=True).getPositions(asNumpy=True).value_in_unit(nanometer)
+    geometries = itertools.cycle(np.random.default_rng(0).normal(given, 0.003, (64, *given.shape)))
+
+    def evaluate() -> None:
+        context.setPositions(next(geometries))
+        context.getState(energy=True, forces=True).getForces(asNumpy=True)
+
+    return evaluate, 1
+
+
+def stepping(simulation: app.Simulation) -> Work:
+    return lambda: simulation.step(STEPS), STEPS
+
+
+def exchanging(simulation: app.Simulation) -> Work:
+    states = [{"temperature": t * kelvin} for t in np.geomspace(300, 675, RUNGS)]
+    sampler = app.ReplicaExchangeSampler(states, simulation, STEPS)
+    return lambda: sampler.simulate(1), RUNGS * STEPS
+
+
+def _rate(
+    task: Task, xml: str, positions: np.ndarray, platform: str, threads: int, start: Barrier
+) -> float:
+    simulation = app.Simulation(
+        app.Topology(),
         openmm.XmlSerializer.deserialize(xml),
-        openmm.VerletIntegrator(0.001),
+        openmm.LangevinMiddleIntegrator(300, 1, 0.001),
         openmm.Platform.getPlatformByName(platform),
         {"Threads": str(threads)} if platform == "CPU" else {},
     )
-    stream = itertools.cycle(geometries)
-
-    def evaluate() -> None:
-        context.setPositions(next(stream))
-        context.getState(energy=True, forces=True).getForces(asNumpy=True)
-
+    simulation.context.setPositions(positions)
+    work, count = task(simulation)
     start.wait()
-    return calls_per_second(evaluate)
+    return count * calls_per_second(work)
 
 
-def best_rate(systems: dict[str, openmm.System], geometries: np.ndarray) -> tuple[float, str]:
-    """Energies with forces a second, with a context on each core or one on all of them."""
-    cores, rates = torch.get_num_threads(), []
+def best_rate(task: Task, molecule: ff.Molecule) -> tuple[float, str]:
+    """Over two solvent models, and with a context on each core or one on all of them."""
+    model, cores, rates = molecule.model, torch.get_num_threads(), []
+    built_in = app.ForceField(*BUILT_IN_SOLVENT).createSystem(model.topology)
+    systems = {"our solvent": model.system, "built-in OBC": built_in}
     layouts = (("Reference", cores), ("CPU", cores), ("CPU", 1))
     with SPAWN.Manager() as manager, SPAWN.Pool(cores) as pool:
         for (name, system), (platform, contexts) in itertools.product(systems.items(), layouts):
-            xml = openmm.XmlSerializer.serialize(system)
-            job = (xml, geometries, platform, cores // contexts, manager.Barrier(contexts))
+            given = task, openmm.XmlSerializer.serialize(system), model.positions
+            job = (*given, platform, cores // contexts, manager.Barrier(contexts))
             rate = sum(pool.starmap(_rate, [job] * contexts, chunksize=1))
             rates.append((rate, f"{name}, {contexts} x {platform}"))
     return max(rates)
