@@ -85,6 +85,13 @@ def test_a_mean_with_no_finite_variance_is_withheld_by_that_name(tmp_path):
     assert_agrees(results.estimates["log_z"], 0, within=0.005)
 
 
+def test_more_modes_than_a_search_can_list(tmp_path):
+    changes = "train.steps=200", "sample={draws: 20000, methods: [neural_is, flow_mcmc]}"
+    results = run("many_well", tmp_path, *changes)
+    assert_agrees(results.estimates["log_z"], 164.695675, within=0.01)
+    assert any("too many modes to list" in note for note in results.notes)
+
+
 def test_a_density_that_cannot_be_normalised_is_withheld_by_that_name(tmp_path):
     results = run("improper", tmp_path, "train.steps=20", "sample.draws=2000")
     assert "cannot be normalised" in ff.load_run(results.folder).samples["neural_is"].fault

@@ -106,7 +106,8 @@ class Coverage:
 
     def _failure(self, missed: Missed, whole: float = 1.0) -> Withheld:
         share = missed.shares.sum()
-        part = f"about {100 * share / max(whole, share):.2g}% of the weight{self._place(missed)}"
+        percent = float(f"{100 * share / max(whole, share):.2g}")
+        part = f"about {percent:g}% of the weight{self._place(missed)}"
         if missed.source == SEARCH:
             reason = f"replica exchange finds {part}, which the draws miss. Train longer"
             return Withheld(reason, Cause.MISSED_PART)

@@ -133,6 +133,38 @@ class Mixture(Base):
         return (each + (self.logits.log_softmax(0) - self.log_dets)[:, None]).logsumexp(0)
 
 
+class Product(Base):
+    """Independent coordinates, each a mixture of a few Gaussians.
+
+    It has a mode for every combination of the coordinates' wells, far more than could be listed.
+    """
+
+    def __init__(self, dim: int, components: int) -> None:
+        super().__init__(dim=dim, components=components)
+        self.dim = dim
+        self.logits, self.means, self.log_widths = (
+            nn.Parameter(torch.zeros(dim, components)) for _ in range(3)
+        )
+
+    def match(self, points: Tensor) -> "Product":
+        """Spread each coordinate's Gaussians over its values, from the least to the greatest."""
+        ranks = torch.linspace(0, len(points) - 1, self.means.shape[1]).long()
+        self.means.data.copy_(points.sort(0).values[ranks].T)
+        return self
+
+    def sample(self, count: int, generator: torch.Generator | None) -> Tensor:
+        chosen = torch.multinomial(
+            self.logits.detach().softmax(1), count, True, generator=generator
+        )
+        noise = self.means.new_empty(chosen.shape).normal_(generator=generator)
+        return (self.means.gather(1, chosen) + self.log_widths.gather(1, chosen).exp() * noise).T
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        gaps = (z[..., None] - self.means) / self.log_widths.exp()
+        each = self.logits.log_softmax(1) - self.log_widths - gaps.square() / 2
+        return each.logsumexp(2).sum(1, dtype=torch.float64) - self.dim * math.log(2 * math.pi) / 2
+
+
 class Torus(Base):
     """A density with no seams in its `periodic` coordinates, and the others given those.
 

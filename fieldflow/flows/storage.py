@@ -28,6 +28,7 @@ GENERAL_PARTS = {
     "affine_couplings": "fieldflow.flows.generic:AffineCouplings",
     "marginals": "fieldflow.flows.generic:Marginals",
     "mixture": "fieldflow.flows.generic:Mixture",
+    "product": "fieldflow.flows.generic:Product",
     "rescale": "fieldflow.flows.affine:Rescale",
     "standard_normal": "fieldflow.flows.normal:StandardNormal",
     "torus": "fieldflow.flows.generic:Torus",

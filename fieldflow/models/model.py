@@ -18,8 +18,8 @@ from fieldflow.core.options import Whole
 from fieldflow.core.runtime import CPU, random_stream
 from fieldflow.core.system import Definition, Explorer, FlowRecipe, Kernels, System
 from fieldflow.core.target import Target
-from fieldflow.flows.affine import Whitening
-from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture, Torus
+from fieldflow.flows.affine import Rescale, Whitening
+from fieldflow.flows.generic import AffineCouplings, Marginals, Mixture, Product, Torus
 from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.walkers import FILL_EVERY_MODE, settling_kernel
 from fieldflow.models.nested import Nested
@@ -29,6 +29,8 @@ from fieldflow.models.survey import WALKERS, Survey, refined
 
 MOST_DIMENSIONS, MOST_RECORDED, MOST_REPORTED = 1024, 256, 10
 MOST_MODES_IN_A_FLOW = 32
+MOST_LEFT_OUT = 0.01  # of the weight, in the other modes. Beyond it the flow is a product
+WELLS = 8  # Gaussians for each of a product's coordinates
 COVERAGE_WALKERS = 2048  # a general flow misses thin tails, not only whole modes
 MOST_STATE_ROWS = 32
 
@@ -128,6 +130,11 @@ class Model(Definition):
         """RealNVP and a spline for each coordinate, in the units of each mode."""
         modes, whitening = self.survey.modes[:MOST_MODES_IN_A_FLOW], self._whitening()
         layers, hidden = 6, min(128, 32 + 2 * self.size)
+        left_out = self.survey.modes.log_masses.softmax(0)[len(modes) :].sum()
+        if self.survey.countless or left_out > MOST_LEFT_OUT:
+            widths = Rescale.of(modes.matrices.norm(dim=1).median(0).values, modes.centres.mean(0))
+            base = Product(self.size, WELLS).match(widths.inverse(points.cpu().double())[0])
+            return Flow(base, [AffineCouplings(self.size, layers - 2, hidden), widths])
         if len(modes) == 1:
             shapes = [AffineCouplings(self.size, layers, hidden), Marginals(self.size), whitening]
             return Flow(StandardNormal(self.size), shapes)
@@ -143,6 +150,11 @@ class Model(Definition):
     def caveats(self) -> list[str]:
         if not self.has_unknown_modes:
             return []
+        if self.survey.countless:
+            return [
+                "the density has too many modes to list. The results cover those that combine the "
+                "values which a search found for each coordinate"
+            ]
         count = len(self.survey.modes)
         modes = "modes" if self.survey.in_pieces else f"{count} mode{'s' * (count > 1)}"
         return [
@@ -163,6 +175,10 @@ class Model(Definition):
                 top = modes[[int(target(modes.centres).argmax())]]
                 self._surveys.append(Survey(top, top.centres[None], flaw))
             else:
+                countless = False
+                if self.has_unknown_modes:
+                    mixer = replace(search, generator=random_stream(0, "recombination", CPU))
+                    modes, countless = mixer.recombined(modes, MOST_MODES_IN_A_FLOW)
                 if (twins := self.twins(modes.peaks)) is not None:
                     modes = search.extended(modes, twins)
                 confined = False
@@ -171,9 +187,8 @@ class Model(Definition):
                     nested = Nested(replace(search, generator=stream))
                     modes = nested.added_to(self._with_states_modes(modes, nested.search))
                     confined = len(modes) <= MOST_MODES_IN_A_FLOW and nested.any_among(modes)
-                self._surveys.append(
-                    refined(modes, search, confined)._replace(in_pieces=twins is None)
-                )
+                survey = refined(modes, search, confined)
+                self._surveys.append(survey._replace(in_pieces=twins is None, countless=countless))
         return self._surveys[0]
 
     def _with_states_modes(self, modes: Modes, search: Search) -> Modes:
@@ -196,7 +211,7 @@ class Model(Definition):
     @torch.no_grad()
     def _state_rows(self) -> Tensor:
         """Starting points in the states that are only the tail of a mode, and so have no others."""
-        modes, walkers, flaw, _ = self.survey
+        modes, walkers, flaw, *_ = self.survey
         pool = walkers.flatten(0, 1)
         if flaw or not self.system.states.names:
             return pool[:0]

@@ -19,7 +19,7 @@ STRIDES = [4.0**power for power in range(-6, 3)]
 FIRST_RADII = (1, 1, 1, 3, 3, 10, 100, 10_000)
 ROUNDS, SCREENINGS, FARTHEST, FEWEST_STARTS = 4, 16, 200.0, 4
 NEGLIGIBLE = 25.0  # in log mass, below the heaviest mode
-BOUND_DRAWS = 16
+BOUND_DRAWS, PARENTS = 16, 16
 LEVEL = 1e-5  # in log density
 AXIS_LENGTHS = [4.0**power for power in range(-22, 6)]  # relative to the coordinate
 # Shares of the way from one peak to another. The valley beside a narrow peak is close to it.
@@ -109,6 +109,23 @@ class Search:
     @torch.no_grad()
     def extended(self, found: Modes, starts: Tensor) -> Modes:
         return self._merged(found + self.climb(starts)) if len(starts) else found
+
+    def recombined(self, found: Modes, enough: int) -> tuple[Modes, bool]:
+        """With the modes near points that take each coordinate from one of two heavy peaks.
+
+        Also whether that still gave new ones when there were over `enough`. Wells that combine
+        freely have more modes than any search could list.
+        """
+        while len(found) > 2:
+            parents = found.peaks[:PARENTS]
+            pairs = self.noise(2, self.climbers, len(parents)).argmax(2)
+            children = torch.where(self.noise(self.climbers, self.dim) > 0, *parents[pairs])
+            known, found = found, self.extended(found, children[self.target(children).isfinite()])
+            if len(found) <= len(known):
+                return known, False
+            if len(found) > enough:
+                return found, True
+        return found, False
 
     def _first_starts(self, count: int) -> Tensor:
         """At all distances from zero. If the density is zero at nearly all, many more are tried."""

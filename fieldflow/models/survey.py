@@ -20,6 +20,8 @@ class Survey(NamedTuple):
     flaw: str | None = None
     in_pieces: bool = False
     """Whether seams cut the modes into too many parts to list, so that these are only some."""
+    countless: bool = False
+    """The same, because the coordinates' wells combine freely."""
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from fieldflow.core.kernel import Kernel
 from fieldflow.core.options import Candidates, MoveName, NonNegative, Repeats
+from fieldflow.core.setup import Setup
 from fieldflow.kernels.compositions import Cycle
 from fieldflow.kernels.independence import Independence
 from fieldflow.kernels.proposals import Proposals
@@ -39,6 +40,10 @@ class FlowMcmc(ChainMethod):
         if not self.local_steps:  # with nothing between them, the jumps may as well fill a batch
             in_a_row = start.steps_in_a_batch(self.fresh_draws)
         return Cycle(jumps, in_a_row, local, self.local_steps), points
+
+    def usual_chains(self, setup: Setup, draws: int) -> int:
+        """Chains leave folds slowly, so with those there are half as many, each twice as long."""
+        return super().usual_chains(setup, draws // 2 if setup.system.explorer.folding else draws)
 
     def local_kernel(self, start: ChainStart) -> tuple[Kernel, Tensor]:
         return start.local(self.kernel, self.leapfrog_steps)

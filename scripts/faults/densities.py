@@ -53,3 +53,9 @@ def log_gamma(x):
     """In 8 dimensions: skewed, badly scaled and far from the origin. log Z is 8 ln 6 - 8 ln 10."""
     u = (x - 25) / torch.logspace(-2, 0, 8, dtype=x.dtype, device=x.device)
     return (4 * u - u.exp()).sum(1)
+
+
+def many_well(x):
+    """A tilted double well beside a Gaussian, many times over: 2^(dim / 2) modes."""
+    wells, rest = x[:, 0::2], x[:, 1::2]
+    return (6 * wells**2 - wells**4 + wells / 2 - rest**2 / 2).sum(1)

@@ -1,5 +1,6 @@
 """What every flow must satisfy, with random weights."""
 
+import copy
 import math
 from pkgutil import resolve_name
 
@@ -49,6 +50,7 @@ SYSTEMS["torus"] = ff.Density(
     bounds=[(None, None), *[(0, 2 * torch.pi)] * 6],
     periodic=range(1, 7),
 )
+SYSTEMS["product"] = ff.Density(log_prob=lambda x: (4 * x**2 - x**4).sum(1), dim=6)
 
 
 def case(name, count=8):
@@ -140,6 +142,15 @@ def test_a_tilted_base_draws_from_its_own_density():
 def test_a_mixture_draws_from_its_own_density():
     points, log_q = random_flow(SYSTEMS["mixture"], spread=0.03).sample(100_000, seeded())
     assert_mean_is_one(SYSTEMS["mixture"].log_prob(points) - log_q)
+
+
+@torch.no_grad()
+def test_a_product_draws_from_its_own_density():
+    base = random_flow(SYSTEMS["product"], spread=0.1).base
+    z, narrower = base.sample(200_000, seeded()), copy.deepcopy(base)
+    narrower.log_widths -= 0.1
+    narrower.logits[:, ::2] += 0.3
+    assert_mean_is_one(narrower.log_prob(z) - base.log_prob(z))
 
 
 @pytest.mark.parametrize("name", ["chain-5", "8x8"])
