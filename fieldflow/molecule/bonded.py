@@ -1,6 +1,7 @@
 """OpenMM's bonded forces as torch terms: positions (atoms, 3, batch) -> kJ/mol (batch,)."""
 
 import math
+import re
 
 import numpy as np
 import openmm
@@ -8,9 +9,13 @@ import torch
 from scipy.ndimage import spline_filter
 from torch import Tensor, nn
 
-from fieldflow.molecule.formulas import b_spline, fourier, harmonic
+from fieldflow.molecule.formulas import b_spline, fourier, harmonic, harmonic_on_circle
 from fieldflow.molecule.geometry import angle, dihedral, distance
 from fieldflow.molecule.parameters import constant, parameter_table, plain
+
+# How the harmonic dihedrals that OpenMM's readers make begin, and their factors on k.
+UNWRAPPED = r"k\*\(theta-theta0\)\^2$"
+IMPROPERS = {UNWRAPPED: 1.0, r"k\*min\(dtheta, 2\*": 1.0, r"0\.5\*k\*\(thetap-theta0\)\^2;": 0.5}
 
 
 class Harmonic(nn.Module):
@@ -26,6 +31,27 @@ class Harmonic(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         return harmonic(self.measure(positions, self.atoms), self.rest, self.half_k)[0].sum(0)
+
+
+class Impropers(nn.Module):
+    """The harmonic dihedrals of CHARMM and GROMACS, which OpenMM writes as a custom force."""
+
+    def __init__(self, force: openmm.CustomTorsionForce) -> None:
+        super().__init__()
+        text, count = force.getEnergyFunction(), force.getNumPerTorsionParameters()
+        form = next((start for start in IMPROPERS if re.match(start, text)), "")
+        names = [force.getPerTorsionParameterName(index) for index in range(count)]
+        rows = [force.getTorsionParameters(row) for row in range(force.getNumTorsions())]
+        table = torch.tensor([[*atoms, *values] for *atoms, values in rows], dtype=torch.float64)
+        table = table.reshape(len(rows), 4 + count).T
+        values = dict(zip(names, table[4:, :, None], strict=True))
+        if form == UNWRAPPED and values["theta0"].any():
+            raise KeyError("the energy has a step at 180 degrees, which the probes may not show")
+        self.atoms, self.rest = constant(table[:4].long()), constant(values["theta0"])
+        self.half_k = constant(IMPROPERS[form] * values["k"])
+
+    def forward(self, positions: Tensor) -> Tensor:
+        return harmonic_on_circle(dihedral(positions, self.atoms), self.rest, self.half_k)[0].sum(0)
 
 
 class Torsions(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.target import value_and_gradient
-from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Torsions
+from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.pairs import Nonbonded, PairEnergy, PairTerm, with_gradient
 from fieldflow.molecule.parameters import with_autograd
@@ -22,6 +22,7 @@ READERS: dict[type, Callable[[Any], nn.Module]] = {
     openmm.HarmonicAngleForce: Harmonic,
     openmm.PeriodicTorsionForce: Torsions,
     openmm.RBTorsionForce: Torsions,
+    openmm.CustomTorsionForce: Impropers,
     openmm.CMAPTorsionForce: CorrectionMaps,
     openmm.NonbondedForce: Nonbonded,
     openmm.GBSAOBCForce: GeneralizedBorn,
@@ -107,7 +108,7 @@ def _read(force: openmm.Force, probes: Tensor) -> nn.Module | None:
     try:
         term = READERS[type(force)](force)
     except (KeyError, IndexError, openmm.OpenMMException):
-        return None  # another kind of force, or a CustomGBForce of the user's own
+        return None  # another kind of force, or a custom one of the user's own
     ours = PairEnergy([term], len(probes)) if isinstance(term, PairTerm) else term
     found, expected = (
         value_and_gradient(f, probes) for f in (ours, OpenMMTerm([force], len(probes)))

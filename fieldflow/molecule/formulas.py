@@ -5,6 +5,7 @@ the values of lanes.py. So they use only arithmetic and the methods that both ki
 Most return the energy and its slope. A slope that was not asked for is meaningless.
 """
 
+import math
 from typing import Any, NamedTuple
 
 Value = Any
@@ -14,6 +15,11 @@ PROBE_RADIUS = 0.14
 def harmonic(q: Value, rest: Value, half_k: Value) -> tuple[Value, Value]:
     pull = half_k * (q - rest)
     return pull * (q - rest), 2.0 * pull
+
+
+def harmonic_on_circle(theta: Value, rest: Value, half_k: Value) -> tuple[Value, Value]:
+    turns = ((theta - rest) / math.tau + 0.5).floor()
+    return harmonic(theta - math.tau * turns, rest, half_k)
 
 
 def fourier(cos: Value, sin: Value, series: Value, orders: int) -> tuple[Value, Value]:

@@ -18,6 +18,7 @@ from fieldflow.molecule.formulas import (
     descreening,
     fourier,
     harmonic,
+    harmonic_on_circle,
     inverse_radius,
     neck,
     nonbonded,
@@ -42,7 +43,7 @@ def scratch_rows(atoms: int) -> int:
 def evaluate(x: Rows, g: Rows, e: Rows, scratch: Rows, tables: Tables, with_slope: bool) -> None:
     """Add to `e` and `g`, for arrays with one more axis in front."""
     for block in range(len(x)):
-        _stiff_terms(x[block], g[block], e[block], tables.bonds, tables.angles)
+        _stiff_terms(x[block], g[block], e[block], tables.bonds, tables.angles, tables.impropers)
         _soft_terms(x[block], g[block], e[block], scratch, tables, with_slope)
 
 
@@ -60,7 +61,7 @@ def leapfrog(
 ) -> None:
     """Move positions and momenta in place, with unit masses (Tuckerman, Berne and Martyna 1992).
 
-    Bonds and angles get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
+    The harmonic terms get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
     and the kick of an inner step, for unit momentum and unit gradient. `g` must be zero.
     """
     drift, kick = load(sizes, 0), load(sizes, 1)
@@ -70,7 +71,7 @@ def leapfrog(
             _soft_terms(x, g, e, scratch, tables, True)
             for row in range(len(x)):
                 store(g, row, load(g, row) * inner)
-        _stiff_terms(x, g, e, tables.bonds, tables.angles)
+        _stiff_terms(x, g, e, tables.bonds, tables.angles, tables.impropers)
         for row in range(len(x)):
             add(p, row, -1.0 * share * load(g, row))
             store(g, row, 0.0)
@@ -79,7 +80,7 @@ def leapfrog(
 
 
 @jitted
-def _stiff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms) -> None:
+def _stiff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, impropers: Terms) -> None:
     for term in range(len(bonds.atoms)):
         i, j = bonds.atoms[term, 0], bonds.atoms[term, 1]
         gap = _gap(x, i, j)
@@ -98,6 +99,13 @@ def _stiff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms) -> None
         add(e, j, energy)
         _pull(g, i, j, _times(_cross(u, normal), slope * inverse / _dot(u, u)))
         _pull(g, k, j, _times(_cross(normal, v), slope * inverse / _dot(v, v)))
+
+    for term in range(len(impropers.atoms)):
+        atoms, values = impropers.atoms[term], impropers.values[term]
+        cos, sin, levers = _dihedral(x, atoms)
+        energy, slope = harmonic_on_circle(sin.atan2(cos), values[0], values[1])
+        add(e, atoms[1], energy)
+        _twist(g, atoms, levers, slope)
 
 
 @jitted

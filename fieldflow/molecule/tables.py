@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Torsions
+from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.formulas import Solvent
 from fieldflow.molecule.pairs import Nonbonded
 from fieldflow.molecule.solvent import GeneralizedBorn
@@ -24,6 +24,7 @@ class Terms(NamedTuple):
 class Tables(NamedTuple):
     bonds: Terms
     angles: Terms
+    impropers: Terms
     torsions: Terms
     """Each has its number of orders after its atoms."""
     maps: Terms
@@ -44,7 +45,7 @@ def tables_of(energy: nn.Module, atoms: int) -> Tables:
         return [term for term in energy.modules() if isinstance(term, kind)]
 
     def springs(size: int) -> Terms:
-        own = [term for term in terms(Harmonic) if len(term.atoms) == size]
+        own = [term for term in terms(Harmonic) + terms(Impropers) if len(term.atoms) == size]
         values = (torch.cat([term.rest, term.half_k], 1) for term in own)
         return Terms(_rows((term.atoms.T for term in own), size).astype(int), _rows(values, 2))
 
@@ -58,7 +59,7 @@ def tables_of(energy: nn.Module, atoms: int) -> Tables:
         born.append(torch.cat([term.charge, term.reduced, scaled, *term.shape], 1))
         if solvent.has_neck:
             necks.append(torch.cat([*term.necks, *term.necks.transpose(1, 2)], 2)[below])
-    bonded = springs(2), springs(3), _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
+    bonded = *map(springs, (2, 3, 4)), _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
     return Tables(*bonded, pairs.numpy(), solvent, _rows(born, 6), _rows(necks, 6))
 
 

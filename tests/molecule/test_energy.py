@@ -78,6 +78,32 @@ def test_ryckaert_bellemans_torsions():
     assert_matches_openmm(system)
 
 
+GROMACS = (
+    "0.5*k*(thetap-theta0)^2; "
+    "thetap = step(-(theta-theta0+pi))*2*pi+theta+step(theta-theta0-pi)*(-2*pi); pi = 3.14159265358979"
+)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rest", "bridged"),
+    [
+        ("k*min(dtheta, 2*3.141592653589793-dtheta)^2; dtheta = abs(theta-theta0)", 2.5, ()),
+        (GROMACS, -2.5, ()),
+        ("k*(theta-theta0)^2", 0, ()),
+        ("k*(theta-theta0)^2", -0.2, ("CustomTorsionForce",)),
+    ],
+)
+def test_harmonic_dihedrals(formula, rest, bridged):
+    """They are on phi and psi, and weak, so that the geometries go all the way round."""
+    system, force = system_from("amber96.xml"), openmm.CustomTorsionForce(formula)
+    force.addPerTorsionParameter("theta0")
+    force.addPerTorsionParameter("k")
+    force.addTorsion(4, 6, 8, 14, (rest, 0.7))
+    force.addTorsion(6, 8, 14, 16, (-rest, 0.4))
+    system.addForce(force)
+    assert_matches_openmm(system, bridged)
+
+
 def test_loops_that_disagree_with_openmm_are_not_used():
     molecule = molecule_of(system_from("amber96.xml"))
     molecule.mechanics.energy.tables.pairs[:, 0] *= 1.01

@@ -48,7 +48,7 @@ def test_real_files_give_their_energy(name, keys, energy):
     molecule = load(SHARED / name, **keys)
     positions = torch.tensor(molecule.model.positions)[None]
     assert molecule.energy(positions).item() == pytest.approx(energy, abs=1e-4)
-    assert set(molecule.mechanics.energy.bridged) <= {"CustomTorsionForce"}
+    assert not molecule.mechanics.energy.bridged
     assert molecule.log_prob(molecule.mechanics.coordinates.reference[None]).isfinite()
 
 

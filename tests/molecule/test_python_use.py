@@ -9,7 +9,7 @@ import made_up_rings
 import openmm
 import pytest
 import torch
-from helpers import seeded, starts
+from helpers import seeded, slow, starts
 from molecule import test_misread, test_misread_gromacs
 from molecule.test_input import A14, AMBER, OWN, SHARED, load, needs_shared
 from openmm import app
@@ -64,16 +64,18 @@ def from_psf(folder):
 
 
 def from_top(folder):
-    """Its harmonic dihedral is a force that OpenMM itself evaluates."""
-    molecule = test_misread_gromacs.load(folder, {"; terms": "2 1 3 4 2 120 5"})
-    assert molecule.mechanics.energy.bridged
-    return molecule
+    return test_misread_gromacs.load(folder, {"; terms": "2 1 3 4 2 120 5"})
 
 
 def from_xml(folder):
-    system = test_misread.created("implicit/obc1.xml")
+    """It has a force that OpenMM itself evaluates."""
+    system, force = test_misread.created("implicit/obc1.xml"), openmm.CustomBondForce("3 * r")
+    force.addBond(1, 18)
+    system.addForce(force)
     (folder / "system.xml").write_text(openmm.XmlSerializer.serialize(system))
-    return load(topology=folder / "system.xml")
+    molecule = load(topology=folder / "system.xml")
+    assert molecule.mechanics.energy.bridged
+    return molecule
 
 
 @pytest.mark.parametrize(
@@ -100,8 +102,9 @@ def test_copies_give_the_same_density(build, tmp_path):
         assert other.describe() == molecule.describe()
 
 
-def test_a_process_pool(tmp_path):
-    molecule = from_top(tmp_path)
+@pytest.mark.parametrize("build", [from_top, slow(from_xml)])
+def test_a_process_pool(build, tmp_path):
+    molecule = build(tmp_path)
     points = near_reference(molecule)
     expected = molecule.log_prob(points)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
