@@ -1,4 +1,4 @@
-"""Build the catalogue's capped peptides: ideal heavy atoms, then hydrogens, then a minimisation."""
+"""Build the catalogue's peptides: ideal heavy atoms, then hydrogens, then a minimisation."""
 
 import random
 from pathlib import Path
@@ -15,6 +15,29 @@ PEPTIDES = {
     "alanine_tetrapeptide": ["ALA"] * 3,
     "alanine_hexapeptide": ["ALA"] * 5,
     "proline_dipeptide": ["PRO"],
+}
+UNCAPPED = {"lsde": ["LEU", "SER", "ASP", "GLU"]}
+# Each atom beyond CB: the three atoms that lead to it, its bond in nm, its angle and its torsion.
+GAMMA = ("N CA CB", 0.152, 114, -65)
+SIDE_CHAINS = {
+    "PRO": {"CG": ("N CA CB", 0.152, 104, 25), "CD": ("CA CB CG", 0.152, 104, -35)},
+    "SER": {"OG": ("N CA CB", 0.142, 111, -65)},
+    "LEU": {
+        "CG": GAMMA,
+        "CD1": ("CA CB CG", 0.152, 111, 175),
+        "CD2": ("CA CB CG", 0.152, 111, -65),
+    },
+    "ASP": {
+        "CG": GAMMA,
+        "OD1": ("CA CB CG", 0.125, 118, -30),
+        "OD2": ("CA CB CG", 0.125, 118, 150),
+    },
+    "GLU": {
+        "CG": GAMMA,
+        "CD": ("CA CB CG", 0.152, 113, 180),
+        "OE1": ("CB CG CD", 0.125, 118, -30),
+        "OE2": ("CB CG CD", 0.125, 118, 150),
+    },
 }
 PHI, PSI, OMEGA = -70.0, 150.0, 180.0  # polyproline II, with trans amides
 
@@ -41,18 +64,21 @@ def heavy_atoms(sequence: list[str]) -> list[tuple[str, dict[str, Point]]]:
         alpha, carbon = following, place(carbon, nitrogen, following, 0.152, 111, PHI)
         beta = place(carbon, nitrogen, alpha, 0.153, 104 if name == "PRO" else 110, -121)
         atoms = {"N": nitrogen, "CA": alpha, "CB": beta}
-        if name == "PRO":
-            atoms["CG"] = place(nitrogen, alpha, beta, 0.152, 104, 25)
-            atoms["CD"] = place(alpha, beta, atoms["CG"], 0.152, 104, -35)
+        for atom, (before, *geometry) in SIDE_CHAINS.get(name, {}).items():
+            atoms[atom] = place(*(atoms[known] for known in before.split()), *geometry)
         residues.append((name, atoms | {"C": carbon}))
         nitrogen = place(nitrogen, alpha, carbon, 0.133, 116, PSI)
     return [*residues, ("NME", {"N": nitrogen, "C": following})]
 
 
-def build(sequence: list[str], path: Path) -> None:
+def build(sequence: list[str], path: Path, capped: bool = True) -> None:
+    residues = heavy_atoms(sequence)
+    if not capped:
+        _, *residues, (_, cap) = residues
+        residues[-1][1]["OXT"] = cap["N"]
     topology, positions = app.Topology(), []
     chain = topology.addChain()
-    for name, atoms in heavy_atoms(sequence):
+    for name, atoms in residues:
         residue = topology.addResidue(name, chain)
         for atom, position in atoms.items():
             topology.addAtom(atom, app.Element.getBySymbol(atom[0]), residue)
@@ -76,5 +102,5 @@ def build(sequence: list[str], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name, sequence in PEPTIDES.items():
-        build(sequence, CATALOGUE / name / "structure.pdb")
+    for name, sequence in (PEPTIDES | UNCAPPED).items():
+        build(sequence, CATALOGUE / name / "structure.pdb", capped=name in PEPTIDES)

@@ -17,6 +17,8 @@ from fieldflow.core.setup import Setup
 from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.pipeline.checkpoints import Checkpoint
+from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.starts import ChainStart
 from fieldflow.training.fitting import Fitting
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -134,3 +136,12 @@ def test_a_fit_outlives_a_change_of_rounding(other_rounding):
     )
     assert unmatched.flow.log_prob(unmatched.points).max() < -100, "the ranges should have moved"
     assert resumed.flow.log_prob(resumed.points).median() > 0
+
+
+@pytest.mark.parametrize(
+    ("stored", "kernel"), [({}, "dynamics"), ({"recorder": {"chains": 16}}, "hmc")]
+)
+def test_a_molecules_chains_from_release_0_4_0_go_on_with_hmc(stored, kernel):
+    """That release did not store which kernel `auto` meant, and HMC's step suits no other."""
+    setup = Setup.of(catalogue("alanine_dipeptide_vacuum"), 0, "cpu", "auto")
+    assert ChainStart(setup, None, Request(100, stored=stored), seeded()).usual == kernel

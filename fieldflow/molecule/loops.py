@@ -61,7 +61,7 @@ def leapfrog(
 ) -> None:
     """Move positions and momenta in place, with unit masses (Tuckerman, Berne and Martyna 1992).
 
-    The harmonic terms get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
+    Harmonic terms get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
     and the kick of an inner step, for unit momentum and unit gradient. `g` must be zero.
     """
     drift, kick = load(sizes, 0), load(sizes, 1)

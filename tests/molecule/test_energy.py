@@ -80,7 +80,8 @@ def test_ryckaert_bellemans_torsions():
 
 GROMACS = (
     "0.5*k*(thetap-theta0)^2; "
-    "thetap = step(-(theta-theta0+pi))*2*pi+theta+step(theta-theta0-pi)*(-2*pi); pi = 3.14159265358979"
+    "thetap = step(-(theta-theta0+pi))*2*pi+theta+step(theta-theta0-pi)*(-2*pi); "
+    "pi = 3.14159265358979"
 )
 
 
