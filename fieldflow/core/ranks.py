@@ -4,12 +4,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from fieldflow.core.errors import InputError, Stopped
+
+# The leader's checks on a large molecule can outlast torch's default of half an hour.
+LONGEST_WAIT = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def launched_ranks() -> Iterator[Ranks]:
     ours = not distributed.is_initialized()
     if ours:
         backends = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        distributed.init_process_group(backends)
+        distributed.init_process_group(backends, timeout=LONGEST_WAIT)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -8,6 +8,7 @@ import numpy as np
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.chunks import Chunk
 
+LEAST_OVERLAP = 0.01  # in draws. Less leaves the free energies undetermined
 MOST_ITERATIONS, TOLERANCE = 100, 1e-9
 
 
@@ -49,6 +50,8 @@ class Mbar:
             damped = step / max(1, np.abs(np.diff(step)).max())
             found = cls(temperatures, found.free_energies + damped, curvature)
             if np.abs(step).max() < TOLERANCE:
+                if np.linalg.eigvalsh(curvature[1:, 1:])[0] < LEAST_OVERLAP / draws:
+                    break
                 return found
         raise Withheld(
             "the energies at neighbouring temperatures do not overlap, or are not finite. Give "

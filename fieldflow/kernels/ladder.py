@@ -14,7 +14,7 @@ from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.exchange import Exchange
 
 TRIED = 1.5 ** np.arange(10)
-PILOT_CHAINS, TUNING_MOVES, MOVES = 16, 32, 64
+TUNING_MOVES, MOVES = 32, 64
 SPACING = 1.1  # of the rungs' energies, in standard deviations: about 44% of swaps then succeed
 TRIP_MOVES = 2.5  # between a ladder's round trips, for each of its rungs, at that spacing
 MOST_RUNGS = 128

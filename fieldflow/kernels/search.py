@@ -42,11 +42,17 @@ class FoldSearch:
         points = walkers[turns % len(walkers)]
         points[:: len(temperatures)] = folding.given.to(points)
         self.state = self.kernel.start(points)
+        self.given_energy = self.state.energy[0, 0].clone()
         if earlier and earlier["points"].shape == self.state.points.shape:
-            stored = Replicas(**{name: field.to(points.device) for name, field in earlier.items()})
-            afresh = self.kernel.placed(stored, stored.points.flatten(0, 1).to(points))
-            if afresh.energy.allclose(stored.energy, 0, SAME_ENERGY):
-                self.state = afresh
+            self._go_on({name: field.to(points.device) for name, field in earlier.items()})
+
+    def _go_on(self, earlier: dict[str, Tensor]) -> None:
+        """Another starting structure may hold a fold that the earlier search never saw."""
+        given_energy, stored = earlier.pop("given_energy"), Replicas(**earlier)
+        afresh = self.kernel.placed(stored, stored.points.flatten(0, 1).to(self.state.points))
+        pairs = (afresh.energy, stored.energy), (self.given_energy, given_energy)
+        if all(now.allclose(then, 0, SAME_ENERGY) for now, then in pairs):
+            self.state = afresh
 
     @property
     def is_warm(self) -> bool:
@@ -61,7 +67,8 @@ class FoldSearch:
     @property
     def replicas(self) -> dict[str, Tensor]:
         """What a flow keeps of its training's search."""
-        return {name: field.to(CPU, copy=True) for name, field in self.state._asdict().items()}
+        fields = self.state._asdict() | {"given_energy": self.given_energy}
+        return {name: field.to(CPU, copy=True) for name, field in fields.items()}
 
     @torch.no_grad()
     def sweep(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -236,8 +236,8 @@ class Model(Definition):
 
 def _require_same_modes(flow: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """A checkpoint is loaded into a new flow, whose layers depend on the number of modes."""
-    own = flow.state_dict().get("base.logits", [0])
-    stored = weights.get(f"{prefix}base.logits", [0])
+    own = flow.state_dict().get("base.logits", torch.zeros(1))
+    stored = weights.get(f"{prefix}base.logits", torch.zeros(1))
     was_torus = f"{prefix}base.directions" in weights
-    if len(own) != len(stored) or isinstance(flow.base, Torus) != was_torus:
+    if own.shape != stored.shape or isinstance(flow.base, Torus) != was_torus:
         raise Outdated("the search now finds other modes than the stored flow was built for")

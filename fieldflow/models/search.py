@@ -20,6 +20,7 @@ FIRST_RADII = (1, 1, 1, 3, 3, 10, 100, 10_000)
 ROUNDS, SCREENINGS, FARTHEST, FEWEST_STARTS = 4, 16, 200.0, 4
 NEGLIGIBLE = 25.0  # in log mass, below the heaviest mode
 BOUND_DRAWS, PARENTS = 16, 16
+HEAVIER = 3.0  # in log mass, which is more than the noise of two bounds on one mode
 LEVEL = 1e-5  # in log density
 AXIS_LENGTHS = [4.0**power for power in range(-22, 6)]  # relative to the coordinate
 # Shares of the way from one peak to another. The valley beside a narrow peak is close to it.
@@ -116,12 +117,15 @@ class Search:
         Also whether that still gave new ones when there were over `enough`. Wells that combine
         freely have more modes than any search could list.
         """
-        while len(found) > 2:
+        for _ in range(ITERATIONS):
+            if len(found) < 2:
+                break
             parents = found.peaks[:PARENTS]
             pairs = self.noise(2, self.climbers, len(parents)).argmax(2)
             children = torch.where(self.noise(self.climbers, self.dim) > 0, *parents[pairs])
             known, found = found, self.extended(found, children[self.target(children).isfinite()])
-            if len(found) <= len(known):
+            # A far heavier mode shortens the list, since it makes the others negligible.
+            if len(found) <= len(known) and found.log_masses[0] < known.log_masses[0] + HEAVIER:
                 return known, False
             if len(found) > enough:
                 return found, True

@@ -235,7 +235,7 @@ class Molecule(Definition):
         if folding := self.system.explorer.folding:
             rungs, top = len(folding.temperatures), self.temperature * folding.temperatures[-1]
             rows["folds"] = (
-                f"sought for the flow by replica exchange, on {rungs} rungs to {top:.0f} K"
+                f"sought in training by replica exchange, on {rungs} rungs to {top:.0f} K"
             )
         return rows | {
             "temperature": f"{self.temperature:g} K (kT = {self.kt:.4f} kJ/mol)",

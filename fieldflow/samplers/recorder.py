@@ -154,6 +154,7 @@ class Recorder:
         chunk = {key: latest[key] for key in latest if key.startswith(NOTES)}
         chunk |= {NOTES + name: value for name, value in self.notes.items()}
         if self.goal >= GROWTH_BETWEEN_CHECKS * chunk.get(checked := f"{NOTES}checked_draws", 0):
+            chunk.pop(f"{NOTES}flaw", None)  # a search that had not settled may have by now
             chunk |= {checked: np.array(self.goal)} | self._arrays(evidence(self.goal))
         for key, rows in self.tail.items():
             chunk[key] = rows.reshape(-1, self.chains, *rows.shape[1:]).swapaxes(0, 1).copy()

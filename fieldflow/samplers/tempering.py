@@ -18,9 +18,9 @@ from fieldflow.estimation.ladders import Ladders
 from fieldflow.estimation.observables import Observable
 from fieldflow.flows.foreign import AnyFlow
 from fieldflow.kernels.independence import Independence
-from fieldflow.kernels.ladder import MOST_RUNGS, PILOT_CHAINS, choose_ladder, exchange
+from fieldflow.kernels.ladder import MOST_RUNGS, choose_ladder, exchange
 from fieldflow.kernels.proposals import Proposals
-from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.kernels.walkers import FILL_EVERY_MODE, settle_walkers
 from fieldflow.samplers.markov import ChainMethod
 from fieldflow.samplers.method import published
 from fieldflow.samplers.recorder import Request
@@ -60,7 +60,9 @@ class Tempering(ChainMethod):
 
         def pilot() -> list[float]:
             generator = setup.shared_stream("ladder")
-            walkers = settle_walkers(system, system.log_prob, PILOT_CHAINS, setup.dtype, generator)
+            walkers = settle_walkers(
+                system, system.log_prob, FILL_EVERY_MODE, setup.dtype, generator
+            )
             return choose_ladder(system, local, walkers.points, generator)
 
         ladder = start.stored.get("kernel", {}).get("temperatures", self.temperatures)
@@ -73,8 +75,7 @@ class Tempering(ChainMethod):
         if start.prober:
             proposals = Proposals(system.log_prob, start.flow, setup.uncompiled(start.flow))
             kernel = replace(kernel, jumps=Independence(proposals))
-        # All of a ladder starts in one mode, so that ladders disagree until the modes have mixed.
-        return kernel, points.repeat_interleave(len(temperatures), 0)
+        return kernel, _on_every_rung(start, points, len(temperatures))
 
     def usual_chains(self, setup: Setup, draws: int) -> int:
         return 16 if setup.device.type == "cpu" else 64
@@ -87,6 +88,23 @@ class Tempering(ChainMethod):
         own = setup.system.kernels.own(setup.device).get(self.kernel)
         if own and not own.can_be_heated:
             raise InputError(f"kernel: {self.kernel} cannot run at other temperatures. Use hmc")
+
+
+def _on_every_rung(start: ChainStart, points: Tensor, rungs: int) -> Tensor:
+    """A ladder starts in one mode, so that ladders disagree until the modes have mixed.
+
+    With no flow there are no probes to show a mode that was left out, so the hotter half of the
+    replicas start in every mode, and some of the coldest in the user's own fold.
+    """
+    replicas, explorer = points[:, None].repeat(1, rungs, 1), start.system.explorer
+    if not start.prober:
+        hotter = replicas[:, rungs // 2 :]
+        count = hotter.shape[0] * hotter.shape[1]
+        given = start.system.log_prob, max(count, FILL_EVERY_MODE), start.generator
+        hotter.copy_(explorer.starting_points(*given)[:count].reshape(hotter.shape))
+        if explorer.folding:
+            replicas[::2, 0] = explorer.folding.given.to(points)
+    return replicas.flatten(0, 1)
 
 
 def _sample(

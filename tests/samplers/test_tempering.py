@@ -131,6 +131,22 @@ def test_a_ladder_that_is_too_cool_is_withheld():
     assert "disagree on x.0" in samples.fault
 
 
+def test_a_distant_mode_among_more_modes_than_ladders_is_not_left_out():
+    centres = torch.tensor([[6.0 * (i % 5), 6.0 * (i // 5)] for i in range(19)] + [[400.0, 0.0]])
+    heights = -0.01 * torch.tensor([*range(19), 8.5])  # the distant one is the tenth heaviest
+
+    def log_prob(x):
+        return (heights - (x[:, None] - centres).square().sum(2) / 2).logsumexp(1)
+
+    system = ff.Density(log_prob=log_prob, dim=2, starting_points=centres.tolist())
+    assert "disagree" in ff.tempering(system, draws=3200, temperatures=[1, 2, 4, 9]).fault
+
+
+def test_rungs_that_do_not_overlap_are_withheld_by_that_name():
+    samples = ff.tempering(ff.Phi4Chain(sites=256), draws=800, temperatures=[1, 30])
+    assert "do not overlap" in samples.estimate("magnetization").reason
+
+
 def test_a_run_with_a_flow_gives_log_z_and_resumes_exactly(tmp_path, monkeypatch):
     (config := tmp_path / "run.yaml").write_text(
         "system: {kind: phi4, shape: [3, 2], convention: standard, m2: 0.5, lambda: 0, h: 0.1}\n"

@@ -19,6 +19,8 @@ from fieldflow.flows.generic import Marginals
 from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.search import FoldSearch
 from fieldflow.kernels.walkers import settle_walkers
+from fieldflow.samplers.neural_is import NeuralIS
+from fieldflow.samplers.recorder import Request
 from fieldflow.training.loop import Training, TrainOptions
 
 LADDER, DIM = (1.0, 2.5, 6.0, 16.0), 4
@@ -92,11 +94,22 @@ def test_a_search_that_has_not_settled_withholds_everything(taught):
     assert estimate.cause == "unsettled_search"
 
 
+def test_more_draws_give_the_search_time_to_settle(taught):
+    setup = Setup.of(HiddenWell(ladder=(1, 2, 4, 8, 16)), 0, "cpu", "auto")
+    first = ff.neural_is(setup.system.definition, taught, draws=4)
+    assert first.estimate("hidden").cause == "unsettled_search"
+    chunks = list(first.chunks)
+    job = NeuralIS().job(setup, Request(4000, chunks=chunks), taught)
+    job.recorder.written = len(chunks)
+    job.finish(False)
+    assert "notes/flaw" not in chunks[-1]
+
+
 def test_a_stored_flow_hands_its_search_to_the_same_system_only(taught, tmp_path):
     ff.save_flow(taught, tmp_path / "flow.safetensors")
     replicas = ff.load_flow(tmp_path / "flow.safetensors").replicas
-    for definition, goes_on in [(HiddenWell(), True), (HiddenWell(share=0.1), False)]:
-        system = definition.system
+    for changes, goes_on in [({}, True), ({"share": 0.1}, False), ({"given": 7}, False)]:
+        system = HiddenWell(**changes).system
         points, kernel, _ = settle_walkers(system, system.log_prob, 8, torch.float32, seeded())
         assert FoldSearch(system, points, kernel, replicas).is_warm == goes_on
 
