@@ -158,6 +158,9 @@ class Results:
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
+        chains = methods.get("flow_mcmc") if system.system.explorer.folding else None
+        if chains and chains.draws > 2 * config.sample.draws:
+            notes.append(f"flow_mcmc needed longer chains, so it took {chains.draws:,} draws")
         notes += [
             f"{name} used {len(ladder)} temperatures, up to {ladder[-1]:.3g} times the system's "
             f"own, and its replicas made {method.round_trips:,} round trips"

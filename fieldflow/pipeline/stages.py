@@ -30,6 +30,8 @@ from fieldflow.training.loop import trained
 
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
+LONGER = 3  # times the draws, for chains among folds
+WANT_OF_DRAWS = {Cause.FEW_DRAWS, Cause.FEW_VISITS}
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
 FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
 FOLD_FAULTS = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.STUCK}
@@ -74,11 +76,22 @@ class Stages:
             return self.lead(lambda: self._written(results, jobs))
 
     def _more_draws(self) -> tuple[str, int] | None:
+        if longer := self._longer_chains():
+            return "flow_mcmc", longer
         if chains := self._chains_to_add():
             return chains, min(self.config.sample.draws, MOST_ADDED_DRAWS)
         if "annealed" not in self.methods and self._needs_annealing():
             return "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
         return next_draws(self._results(), self.config.sample)
+
+    def _longer_chains(self) -> int | None:
+        """Among folds, flow-MCMC may only need more time, which costs far less than tempering."""
+        sample, chains = self.config.sample, self.methods.get("flow_mcmc")
+        if not (chains and self._folds and sample.chains_if_missed and self._causes()):
+            return None
+        own = {estimate.cause for estimate in chains.estimates.values() if estimate.cause}
+        draws = min(LONGER * sample.draws, sample.max_draws)
+        return draws if own <= WANT_OF_DRAWS and chains.draws < draws else None
 
     def _chains_to_add(self) -> str | None:
         """Those whose local steps may lead to what an answer was withheld for lacking."""
@@ -89,14 +102,17 @@ class Stages:
             return "flow_mcmc"
         if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
             return "local_mcmc"
-        folds = self.setup.system.explorer.folding
-        if "tempering" not in self.methods and causes & FOLD_FAULTS and folds:
+        if "tempering" not in self.methods and causes & FOLD_FAULTS and self._folds:
             return "tempering"
         return None
 
     def _causes(self) -> set[Cause]:
         """Of the answers that are withheld."""
         return {answer.cause for answer in self._results().estimates.values() if answer.cause}
+
+    @property
+    def _folds(self) -> bool:
+        return self.setup.system.explorer.folding is not None
 
     @property
     def _steps_cross(self) -> bool:
@@ -154,7 +170,7 @@ class Stages:
     def _draw(self, method: str, draws: int) -> None:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
-        if self.config.sample.errors:  # an extension that was under way comes first
+        if self.config.sample.errors or self._folds:  # an extension that was under way comes first
             draws = max(draws, min(stored.get("goal", 0), self.config.sample.max_draws))
         if checkpoint and checkpoint.progress < 1:  # its latest draws are not yet in a chunk
             draws = max(draws, stored["count"] + 1)

@@ -55,8 +55,10 @@ class ChainStart:
         """A tuned kernel, and this rank's share of the points that it has brought to rest."""
         ranks = self.setup.ranks
         if self.prober and not own:  # so that the probes know every basin that a chain is in
-            starts = self.prober.starts(self.chains, self.draws)
-            return self.prober.walkers.kernel, ranks.share(starts)
+            points, kernel, _ = self.prober.walkers
+            if self.stored:  # a checkpoint will replace them, so they need no probing
+                return kernel, ranks.share(points[:1].repeat(self.chains, 1))
+            return kernel, ranks.share(self.prober.starts(self.chains, self.draws))
         settled = settle_share(self.setup, self.system.log_prob, self.chains, self.generator, own)
         self.entered = settled.entered.cpu()
         return settled.kernel, settled.points[: self.chains // ranks.size]

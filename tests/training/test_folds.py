@@ -1,6 +1,7 @@
 """The search for folds, on two wells of which the starting points know only one."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -135,3 +136,35 @@ def test_the_search_runs_on_a_gpu():
 def test_peptides_are_searched_from_eight_bonds_that_turn():
     assert "folds" not in catalogue("alanine_tetrapeptide").describe()
     assert "8 rungs to 675 K" in catalogue("alanine_hexapeptide").describe()["folds"]
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Whole runs of the two wells from a given flow, through the config of a built-in density."""
+    well = HiddenWell().system
+    monkeypatch.setattr(ff.Banana, "build", lambda self: replace(well, definition=self))
+    monkeypatch.setattr(ff.Banana, "caveats", lambda self: [])
+
+    def run(flow, draws):
+        ff.save_flow(flow, tmp_path / "flow.safetensors")
+        (config := tmp_path / "run.yaml").write_text(
+            f"{{system: {{kind: banana, dim: {DIM}}}, flow: flow.safetensors, device: cpu, "
+            f"sample: {{methods: flow_mcmc, draws: {draws}}}}}"
+        )
+        return ff.run(config, tmp_path / "run", quiet=True)
+
+    return run
+
+
+def test_a_run_lengthens_chains_that_were_only_too_short(run, taught):
+    results = run(taught, 700)
+    assert list(results.methods) == ["flow_mcmc"]
+    assert "needed longer chains, so it took 2,112 draws" in results.notes[0]
+    assert_agrees(results.estimates["hidden"], 0.3, within=0.03)
+
+
+@pytest.mark.slow
+def test_a_run_adds_tempering_for_a_well_that_the_flow_lacks(run, blind):
+    results = run(blind, 16_000)
+    assert results.best("hidden")[0] == "tempering"
+    assert_agrees(results.estimates["hidden"], 0.3, within=0.02)
