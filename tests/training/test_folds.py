@@ -165,6 +165,6 @@ def test_a_run_lengthens_chains_that_were_only_too_short(run, taught):
 
 @pytest.mark.slow
 def test_a_run_adds_tempering_for_a_well_that_the_flow_lacks(run, blind):
-    results = run(blind, 16_000)
+    results = run(blind, 48_000)
     assert results.best("hidden")[0] == "tempering"
     assert_agrees(results.estimates["hidden"], 0.3, within=0.02)
