@@ -126,6 +126,8 @@ class Stages:
             return False
         if any(checkpoint_files(self.folder.path, "annealed")):
             return True
+        if "tempering" in self.methods:  # annealing would lack the folds that the flow lacks
+            return False
         plain = self.samples["neural_is"]
         withheld = self._causes() - PAST_SAMPLING
         return bool(withheld) and plain.fault is not None and plain.draws >= FALLBACK_DRAWS

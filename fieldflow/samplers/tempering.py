@@ -67,9 +67,7 @@ class Tempering(ChainMethod):
 
         ladder = start.stored.get("kernel", {}).get("temperatures", self.temperatures)
         if ladder is None:
-            # With a flow to cross the other barriers, the ladder need only melt the folds.
-            folding = system.explorer.folding if start.prober else None
-            ladder = folding.temperatures if folding else setup.ranks.lead(pilot)
+            ladder = setup.ranks.lead(pilot)
         temperatures = torch.tensor(ladder, dtype=torch.float64, device=setup.device)
         kernel = exchange(system, local, temperatures)
         if start.prober:
