@@ -12,7 +12,7 @@ from torch import Tensor, distributed
 
 from fieldflow.core.errors import InputError, Stopped
 
-# The leader's checks on a large molecule can outlast torch's default of half an hour.
+# The leader's checks on a large system can outlast torch's default of half an hour.
 LONGEST_WAIT = timedelta(hours=24)
 
 
