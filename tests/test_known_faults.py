@@ -85,6 +85,7 @@ def test_a_mean_with_no_finite_variance_is_withheld_by_that_name(tmp_path):
     assert_agrees(results.estimates["log_z"], 0, within=0.005)
 
 
+@pytest.mark.slow
 def test_more_modes_than_a_search_can_list(tmp_path):
     changes = "train.steps=200", "sample={draws: 20000, methods: [neural_is, flow_mcmc]}"
     results = run("many_well", tmp_path, *changes)

@@ -162,6 +162,7 @@ def test_layers_work_in_a_normflows_model(name):
     torch.testing.assert_close(model.log_prob(x), log_q, atol=1e-7, rtol=0)
 
 
+@pytest.mark.slow
 def test_storage_grows_as_the_volume():
     for system in (ff.Phi4Chain(sites=4096), lattice(4096), lattice(64, 64)):
         flow = random_flow(system)

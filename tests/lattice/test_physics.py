@@ -150,6 +150,7 @@ def test_the_effective_potential_across_a_high_barrier(device):
     assert found.error.max() < 0.02
 
 
+@pytest.mark.slow
 def test_the_effective_potential_matches_a_histogram(critical):
     found = ff.effective_potential(critical.system.definition, limit=0.32, steps=600)
     histogram = critical.surface("magnetization", bins=17, limits=(-0.34, 0.34))

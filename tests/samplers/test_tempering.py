@@ -113,6 +113,7 @@ def two_wells(gap):
     )
 
 
+@pytest.mark.slow
 def test_it_finds_a_ladder_that_crosses_where_local_steps_do_not():
     system = two_wells(4)
     assert "disagree" in ff.local_mcmc(system, draws=3200).fault
