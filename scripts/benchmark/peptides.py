@@ -39,22 +39,28 @@ def _steps_per_second(molecule: ff.Molecule) -> float:
     return CHAINS * kernel.leapfrog_steps * calls_per_second(lambda: kernel.step(state, generator))
 
 
+def _effective(share: ff.Estimate) -> float:
+    """As many independent draws as would give this error, with any room for what was missed."""
+    return share.value * (1 - share.value) / share.error**2
+
+
 def hexapeptide() -> Iterator[Row]:
     with command_run("alanine_hexapeptide") as (run, cost):
         method, answer = run.results.best(SHARE)
-        ours, molecule = answer.ess / run.results.methods[method].seconds, run.system
+        ours, molecule = _effective(answer) / run.results.methods[method].seconds, run.system
         trained = f"of which {run.flow.record.train_seconds:.0f} s is training"
         text = f"{answer} by `{method}` in {cost.seconds:.0f} s, {trained}"
         yield Row("Hexapeptide: command to the compact share, default settings", text)
 
-    ladders = ff.tempering(molecule, draws=FLOW_FREE_DRAWS, device="cpu", seed=1)
+    ladder = molecule.system.explorer.folding.temperatures
+    ladders = ff.tempering(molecule, draws=FLOW_FREE_DRAWS, temperatures=ladder, device="cpu")
     check = ladders.estimate(SHARE)
-    flow_free, case = check.ess / ladders.seconds, "Hexapeptide: effective draws a second"
+    flow_free, case = _effective(check) / ladders.seconds, "Hexapeptide: effective draws a second"
     peer = f"`tempering` with no flow: {flow_free:.1f}, from {check} in {ladders.seconds:.0f} s"
     yield Row(case, f"{ours:,.0f}", peer, ours / flow_free)
 
     # OpenMM is credited with as many effective draws for each step as that ladder had.
     steps, how = peer_openmm.best_rate(peer_openmm.exchanging, molecule)
-    theirs = steps * check.ess / (ladders.draws * Dynamics.leapfrog_steps)
+    theirs = steps * _effective(check) / (ladders.draws * Dynamics.leapfrog_steps)
     peer = f"OpenMM's `ReplicaExchangeSampler`: {theirs:.2g}, from {steps:,.0f} steps ({how})"
     yield Row(case, f"{ours:,.0f}", peer, ours / theirs)
