@@ -60,6 +60,9 @@ class Tempering(ChainMethod):
 
         def pilot() -> list[float]:
             generator = setup.shared_stream("ladder")
+            if start.prober:  # its points include any folds that were found
+                known = start.prober.starts(FILL_EVERY_MODE, start.draws)
+                return choose_ladder(system, local, known, generator)
             walkers = settle_walkers(
                 system, system.log_prob, FILL_EVERY_MODE, setup.dtype, generator
             )
