@@ -121,8 +121,8 @@ class Search:
             if len(found) < 2:
                 break
             parents = found.peaks[:PARENTS]
-            pairs = self.noise(2, self.climbers, len(parents)).argmax(2)
-            children = torch.where(self.noise(self.climbers, self.dim) > 0, *parents[pairs])
+            first, second = parents[self.noise(2, self.climbers, len(parents)).argmax(2)]
+            children = torch.where(self.noise(self.climbers, self.dim) > 0, first, second)
             known, found = found, self.extended(found, children[self.target(children).isfinite()])
             # A far heavier mode shortens the list, since it makes the others negligible.
             if len(found) <= len(known) and found.log_masses[0] < known.log_masses[0] + HEAVIER:

@@ -59,7 +59,8 @@ def tables_of(energy: nn.Module, atoms: int) -> Tables:
         born.append(torch.cat([term.charge, term.reduced, scaled, *term.shape], 1))
         if solvent.has_neck:
             necks.append(torch.cat([*term.necks, *term.necks.transpose(1, 2)], 2)[below])
-    bonded = *map(springs, (2, 3, 4)), _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
+    harmonic = springs(2), springs(3), springs(4)
+    bonded = *harmonic, _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
     return Tables(*bonded, pairs.numpy(), solvent, _rows(born, 6), _rows(necks, 6))
 
 
