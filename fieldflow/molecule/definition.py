@@ -28,6 +28,7 @@ from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.misread.systems import misreadings
 from fieldflow.molecule.models import from_force_field, from_topology
+from fieldflow.molecule.observables import observables
 from fieldflow.molecule.parameters import plain, with_autograd
 from fieldflow.molecule.scope import Model, refuse
 from fieldflow.molecule.shapes import Gyration, Rmsd
@@ -180,7 +181,7 @@ class Molecule(Definition):
             ensemble,
             parts.explorer(mechanics, self.forms, states),
             parts.recipe(mechanics, self.forms, states),
-            parts.observables(mechanics, states),
+            observables(mechanics, states),
             states,
             parts.kernels(mechanics, ensemble),
         )

@@ -11,14 +11,7 @@ from torch import Tensor
 
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.flow import Bijection, Flow
-from fieldflow.core.observables import (
-    Derived,
-    Observables,
-    States,
-    means_of,
-    nowhere,
-    population,
-)
+from fieldflow.core.observables import States, nowhere
 from fieldflow.core.system import Explorer, FlowRecipe, Folding, Kernels
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
@@ -32,7 +25,6 @@ from fieldflow.molecule.scope import refuse
 from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds, with_images
 from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
-KJ_PER_KCAL = 4.184
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
@@ -178,30 +170,3 @@ def named_states(mechanics: Mechanics, names: tuple[str, ...]) -> States:
         return mechanics.like(values).variables.in_states(values)
 
     return States(names, contain, from_observables) if names else States()
-
-
-def observables(mechanics: Mechanics, states: States) -> Observables:
-    def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        own = mechanics.like(points)
-        values = own.variables(own.coordinates(points))
-        energy = own.kt * (own.coordinates.log_jacobian(points) - log_prob)
-        return {"energy": energy} | dict(zip(own.variables.names, values, strict=True))
-
-    units = {"kj_mol": mechanics.kt, "kcal_mol": mechanics.kt / KJ_PER_KCAL}
-    differences = {
-        f"delta_f_{name}.{state}": Derived(
-            partial(_difference, unit), (population(state), population(states.names[0]))
-        )
-        for state in states.names[1:]
-        for name, unit in units.items()
-    }
-    return Observables(
-        measure,
-        differences | means_of(*map(population, states.names), "energy"),
-        angles=dict.fromkeys(mechanics.variables.periodic, (-180.0, 180.0)),
-        have_light_tails=True,
-    )
-
-
-def _difference(unit: float, share: float, first: float) -> float:
-    return unit * math.log(first / share)
