@@ -23,16 +23,17 @@ from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Definition, System
 from fieldflow.molecule import parts
+from fieldflow.molecule.chemistry import from_smiles
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.misread.systems import misreadings
-from fieldflow.molecule.models import from_force_field, from_topology
+from fieldflow.molecule.models import MMFF, from_force_field, from_mmff, from_topology
 from fieldflow.molecule.observables import observables
 from fieldflow.molecule.parameters import plain, with_autograd
 from fieldflow.molecule.scope import Model, refuse
 from fieldflow.molecule.shapes import Gyration, Rmsd
-from fieldflow.molecule.structures import read_trajectory
+from fieldflow.molecule.structures import Structure, read_structure, read_trajectory
 from fieldflow.molecule.variables import Atoms, select
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
@@ -88,12 +89,13 @@ class Variable(Options):
 
 
 class Molecule(Definition):
-    """One molecule at a temperature in kelvin, from files or from OpenMM objects.
+    """One molecule at a temperature in kelvin, from SMILES, files or OpenMM objects.
 
     Points are internal coordinates. Users' observables see positions (batch, atoms, 3) in nm.
     """
 
     kind: Literal["molecule"] = "molecule"
+    smiles: str | None = None
     structure: File | None = None
     force_field: Annotated[
         tuple[Annotated[str | Path, AfterValidator(_local_or_built_in)], ...], OneOrMore
@@ -106,7 +108,7 @@ class Molecule(Definition):
     states: dict[Name, Annotated[dict[str, tuple[Real, Real]], Field(min_length=1)]] = Field(
         default_factory=dict
     )
-    free_amides: Annotated[bool | tuple[str, ...], OneOrMore] = False
+    free_amides: Annotated[bool | tuple[str, ...], OneOrMore] | None = None
     given: InstanceOf[Model] | None = Field(default=None, exclude=True, repr=False)
 
     @classmethod
@@ -130,10 +132,16 @@ class Molecule(Definition):
     def model(self) -> Model:
         if self.given is not None:
             return self.given
-        if self.structure is None:
-            raise ValueError("structure is required")
-        if bool(self.force_field) == bool(self.topology):
+        if (self.smiles is None) == (self.structure is None):
+            raise ValueError("give either smiles or structure")
+        if self.force_field and self.topology:
             raise ValueError("give either force_field or topology")
+        if not self.topology and [str(n).lower() for n in self.force_field] in ([], [MMFF]):
+            if self.parameters:
+                raise ValueError("parameters go with a topology")
+            return from_mmff(self._structure(), self.implicit_solvent)
+        if self.structure is None:
+            raise ValueError(f"smiles goes with {MMFF}. For other parameters, give a structure")
         if self.topology is None:
             if self.implicit_solvent or self.parameters:
                 raise ValueError(
@@ -143,6 +151,11 @@ class Molecule(Definition):
             return from_force_field(self.structure, list(map(str, self.force_field)))
         parameters = list(map(str, self.parameters))
         return from_topology(self.structure, self.topology, parameters, self.implicit_solvent)
+
+    def _structure(self) -> Structure:
+        if self.structure:
+            return read_structure(self.structure)
+        return Structure.of(from_smiles(self.smiles or ""), {})
 
     @cached_property
     @with_autograd

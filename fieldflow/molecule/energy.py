@@ -12,6 +12,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.target import value_and_gradient
 from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.bridge import OpenMMTerm
+from fieldflow.molecule.mmff_terms import BOND_FORCES, read_mmff
 from fieldflow.molecule.pairs import Nonbonded, PairEnergy, PairTerm, with_gradient
 from fieldflow.molecule.parameters import with_autograd
 from fieldflow.molecule.solvent import GeneralizedBorn
@@ -106,7 +107,8 @@ def _in_parts(positions: Tensor) -> Sequence[Tensor]:
 
 def _read(force: openmm.Force, probes: Tensor) -> nn.Module | None:
     try:
-        term = READERS[type(force)](force)
+        is_custom = isinstance(force, BOND_FORCES)
+        term = read_mmff(force, len(probes)) if is_custom else READERS[type(force)](force)
     except (KeyError, IndexError, openmm.OpenMMException):
         return None  # another kind of force, or a custom one of the user's own
     ours = PairEnergy([term], len(probes)) if isinstance(term, PairTerm) else term

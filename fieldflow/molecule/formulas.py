@@ -22,6 +22,34 @@ def harmonic_on_circle(theta: Value, rest: Value, half_k: Value) -> tuple[Value,
     return harmonic(theta - math.tau * turns, rest, half_k)
 
 
+def stretch(r: Value, rest: Value, half_k: Value) -> tuple[Value, Value]:
+    """MMFF's bond: a Morse potential to the fourth order."""
+    d = r - rest
+    pull = half_k * d
+    return pull * d * (1.0 + d * (700 / 3 * d - 20.0)), pull * (2.0 + d * (2800 / 3 * d - 60.0))
+
+
+def bend(
+    theta: Value, cos: Value, sin: Value, first: Value, last: Value, given: Value
+) -> tuple[Value, Value, Value, Value]:
+    """MMFF's angle with its two sides' lengths: the energy, and its slopes in those three.
+
+    `given` holds the parameters of `mmff_terms.BEND`.
+    """
+    d, half_k, straight = theta - given[0], given[1], given[2]
+    stretched = given[3] * (first - given[5]) + given[4] * (last - given[6])
+    energy = d * (half_k * d * (1.0 - 0.4 * d) + stretched) + straight * (1.0 + cos)
+    slope = half_k * d * (2.0 - 1.2 * d) + stretched - straight * sin
+    return energy, slope, given[3] * d, given[4] * d
+
+
+def out_of_plane(sin: Value, half_k: Value) -> tuple[Value, Value]:
+    """Harmonic in an acute angle. The slope is in its sine."""
+    cos = (1.0 - sin.square()).clamp_min(1e-12).sqrt()
+    energy, slope = harmonic(sin.atan2(cos), 0.0, half_k)
+    return energy, slope / cos
+
+
 def fourier(cos: Value, sin: Value, series: Value, orders: int) -> tuple[Value, Value]:
     """The sum of a_n cos(n theta) + b_n sin(n theta), where `series[n]` is (a_n, b_n)."""
     cos_n, sin_n, slope = cos, sin, 0.0 * cos
@@ -57,6 +85,23 @@ def nonbonded(
     if not with_slope:
         return energy, energy
     return energy, (-6.0 * (lennard_jones + repelled * sixth) - coulomb) * inverse
+
+
+def buffered(r: Value, charges: Value, depth: Value, inverse_radius: Value) -> tuple[Value, Value]:
+    """MMFF's Coulomb and 14-7 terms, which stay finite when two atoms meet."""
+    rho = r * inverse_radius
+    sixth = (rho * rho.square()).square()
+    near, far, apart = rho + 0.07, sixth * rho + 0.12, r + 0.005
+    shared = (near * far * apart).reciprocal()  # one division serves for three
+    over_near, over_far, over_apart = (
+        shared * far * apart,
+        shared * near * apart,
+        shared * near * far,
+    )
+    repelled = (1.07**7 * depth) * over_near * (over_near * over_near.square()).square()
+    well, coulomb = repelled * (1.12 * over_far - 2.0), charges * over_apart
+    by_rho = well * over_near + 1.12 * repelled * sixth * over_far.square()
+    return coulomb + well, -7.0 * inverse_radius * by_rho - coulomb * over_apart
 
 
 class Solvent(NamedTuple):

@@ -13,8 +13,10 @@ from fieldflow.core.loops import jitted
 from fieldflow.molecule import formulas
 from fieldflow.molecule.formulas import (
     b_spline,
+    bend,
     born_atom,
     born_pair,
+    buffered,
     descreening,
     fourier,
     harmonic,
@@ -22,9 +24,11 @@ from fieldflow.molecule.formulas import (
     inverse_radius,
     neck,
     nonbonded,
+    out_of_plane,
+    stretch,
 )
 from fieldflow.molecule.lanes import add, gather, inlined, load, store
-from fieldflow.molecule.tables import Tables, Terms
+from fieldflow.molecule.tables import Stiff, Tables, Terms
 
 Rows = np.ndarray
 Vector = tuple[Any, Any, Any]
@@ -43,7 +47,7 @@ def scratch_rows(atoms: int) -> int:
 def evaluate(x: Rows, g: Rows, e: Rows, scratch: Rows, tables: Tables, with_slope: bool) -> None:
     """Add to `e` and `g`, for arrays with one more axis in front."""
     for block in range(len(x)):
-        _stiff_terms(x[block], g[block], e[block], tables.bonds, tables.angles, tables.impropers)
+        _stiff_terms(x[block], g[block], e[block], tables.stiff)
         _soft_terms(x[block], g[block], e[block], scratch, tables, with_slope)
 
 
@@ -61,7 +65,7 @@ def leapfrog(
 ) -> None:
     """Move positions and momenta in place, with unit masses (Tuckerman, Berne and Martyna 1992).
 
-    Harmonic terms get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
+    Stiff terms get `inner` steps in each of the other terms'. `sizes` has two rows: the drift
     and the kick of an inner step, for unit momentum and unit gradient. `g` must be zero.
     """
     drift, kick = load(sizes, 0), load(sizes, 1)
@@ -71,7 +75,7 @@ def leapfrog(
             _soft_terms(x, g, e, scratch, tables, True)
             for row in range(len(x)):
                 store(g, row, load(g, row) * inner)
-        _stiff_terms(x, g, e, tables.bonds, tables.angles, tables.impropers)
+        _stiff_terms(x, g, e, tables.stiff)
         for row in range(len(x)):
             add(p, row, -1.0 * share * load(g, row))
             store(g, row, 0.0)
@@ -80,7 +84,15 @@ def leapfrog(
 
 
 @jitted
-def _stiff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, impropers: Terms) -> None:
+def _stiff_terms(x: Rows, g: Rows, e: Rows, stiff: Stiff) -> None:
+    _harmonic_terms(x, g, e, stiff.bonds, stiff.angles, stiff.impropers)
+    _mmff_terms(x, g, e, stiff.stretches, stiff.bends, stiff.out_of_plane)
+
+
+@inlined
+def _harmonic_terms(
+    x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, impropers: Terms
+) -> None:
     for term in range(len(bonds.atoms)):
         i, j = bonds.atoms[term, 0], bonds.atoms[term, 1]
         gap = _gap(x, i, j)
@@ -106,6 +118,43 @@ def _stiff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, imprope
         energy, slope = harmonic_on_circle(sin.atan2(cos), values[0], values[1])
         add(e, atoms[1], energy)
         _twist(g, atoms, levers, slope)
+
+
+@inlined
+def _mmff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, bends: Terms, planes: Terms) -> None:
+    for term in range(len(bonds.atoms)):
+        i, j = bonds.atoms[term, 0], bonds.atoms[term, 1]
+        gap = _gap(x, i, j)
+        square, inverse = _size(gap)
+        energy, slope = stretch(square * inverse, bonds.values[term, 0], bonds.values[term, 1])
+        add(e, i, energy)
+        _pull(g, i, j, _times(gap, slope * inverse))
+
+    for term in range(len(bends.atoms)):
+        i, j, k = bends.atoms[term, 0], bends.atoms[term, 1], bends.atoms[term, 2]
+        u, first, over_first = _direction(_gap(x, i, j))
+        v, last, over_last = _direction(_gap(x, k, j))
+        normal, sin, _ = _direction(_cross(u, v))
+        cos = _dot(u, v)
+        energy, slope, by_u, by_v = bend(sin.atan2(cos), cos, sin, first, last, bends.values[term])
+        add(e, j, energy)
+        _pull(g, i, j, _plus(_times(_cross(u, normal), slope * over_first), _times(u, by_u)))
+        _pull(g, k, j, _plus(_times(_cross(normal, v), slope * over_last), _times(v, by_v)))
+
+    for term in range(len(planes.atoms)):
+        atoms = planes.atoms[term]
+        u, v = _gap(x, atoms[0], atoms[1]), _gap(x, atoms[2], atoms[1])
+        out, _, over_out = _direction(_gap(x, atoms[3], atoms[1]))
+        normal, _, over_area = _direction(_cross(u, v))
+        sin = _dot(normal, out)
+        energy, slope = out_of_plane(sin, planes.values[term, 0])
+        add(e, atoms[1], energy)
+        by_normal = _times(_plus(out, _times(normal, -1.0 * sin)), slope * over_area)
+        _pull(g, atoms[0], atoms[1], _cross(v, by_normal))
+        _pull(g, atoms[2], atoms[1], _cross(by_normal, u))
+        _pull(
+            g, atoms[3], atoms[1], _times(_plus(normal, _times(out, -1.0 * sin)), slope * over_out)
+        )
 
 
 @jitted
@@ -189,25 +238,34 @@ def _born_radii(x: Rows, e: Rows, scratch: Rows, tables: Tables) -> None:
             pair += 1
         store(scratch, 4 * i, total)
     for i in range(atoms):
-        inverse, stretch = inverse_radius(load(scratch, 4 * i), born[i, 1], born[i, 3:], solvent)
+        inverse, growth = inverse_radius(load(scratch, 4 * i), born[i, 1], born[i, 3:], solvent)
         energy, slope = born_atom(inverse, born[i, 0], born[i, 1], solvent)
         add(e, i, energy)
         store(scratch, 4 * i, inverse.reciprocal())
         store(scratch, 4 * i + 1, inverse)
         store(scratch, 4 * i + 2, slope)
-        store(scratch, 4 * i + 3, stretch / inverse)
+        store(scratch, 4 * i + 3, growth / inverse)
 
 
 @inlined
 def _pairs(x: Rows, g: Rows, e: Rows, scratch: Rows, tables: Tables) -> None:
-    pairs, born, pair = tables.pairs, tables.born, 0
+    pairs, mmff, born, pair = tables.pairs, tables.buffered_pairs, tables.born, 0
     for i in range(len(x) // 3):
         total = by_log_born = zero = 0.0 * load(x, 3 * i)
         gradient = zero, zero, zero
         for j in range(i):
             gap = _gap(x, i, j)
             square, inverse = _size(gap)
-            energy, slope = nonbonded(inverse, pairs[pair, 0], pairs[pair, 1], pairs[pair, 2], True)
+            energy = slope = zero
+            if len(pairs):
+                energy, slope = nonbonded(
+                    inverse, pairs[pair, 0], pairs[pair, 1], pairs[pair, 2], True
+                )
+            if len(mmff):
+                more, steeper = buffered(
+                    square * inverse, mmff[pair, 0], mmff[pair, 1], mmff[pair, 2]
+                )
+                energy, slope = energy + more, slope + steeper
             pull = slope * inverse
             if len(born):
                 radii = load(scratch, 4 * i) * load(scratch, 4 * j)
@@ -305,6 +363,13 @@ def _size(u: Vector) -> tuple[Any, Any]:
     """The square of its length, and the inverse length. That is finite even for atoms in a line."""
     square = u[0] * u[0] + (u[1] * u[1] + (u[2] * u[2] + 1e-30))
     return square, square.rsqrt()
+
+
+@inlined
+def _direction(u: Vector) -> tuple[Vector, Any, Any]:
+    """The unit vector, the length and its inverse."""
+    square, inverse = _size(u)
+    return _times(u, inverse), square * inverse, inverse
 
 
 @inlined

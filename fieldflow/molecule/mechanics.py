@@ -14,6 +14,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.indexing import take
 from fieldflow.core.target import value_and_gradient
 from fieldflow.molecule.bridge import OpenMMTerm
+from fieldflow.molecule.chemistry import double_bonds_of
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.energy import Energy
 from fieldflow.molecule.parameters import OnDevices, constant, with_autograd
@@ -42,7 +43,7 @@ class Mechanics(OnDevices):
         kt: float,
         variables: Mapping[str, Callable[[Model, str], Atoms | nn.Module]],
         states: States,
-        freed: bool | Collection[str],
+        freed: bool | Collection[str] | None,
     ) -> None:
         super().__init__()
         self.kt, self.evaluations = kt, 0
@@ -59,11 +60,7 @@ class Mechanics(OnDevices):
         self.given_energy = self.energy(given).item()
 
         relaxed = self._relax(given)
-        rigid = {frozenset(bond) for bond in amides(graph)}
-        torsion_forces = [f for f in model.system.getForces() if "Torsion" in type(f).__name__]
-        torsion_energy = OpenMMTerm(torsion_forces, len(graph))
-        rigid |= set(map(frozenset, double_bonds(graph, tree, relaxed, torsion_energy)))
-        rigid -= self._freed(freed)
+        rigid = self._rigid_bonds(model, tree, relaxed, freed)
         self.stereo = Stereochemistry(graph, relaxed, [(min(b), max(b)) for b in rigid])
         self.stereocentres = stereocentres(graph, self.stereo.centres)
         self._require_same_stereochemistry(model, given)
@@ -130,6 +127,20 @@ class Mechanics(OnDevices):
         start += np.random.default_rng(0).normal(0, 0.05, len(start))
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxfun": 150})
         return torch.tensor(found.x).view_as(given) / 100
+
+    def _rigid_bonds(
+        self, model: Model, tree: Tree, relaxed: Tensor, freed: bool | Collection[str] | None
+    ) -> set[frozenset[int]]:
+        """Where bond orders are known, amides turn by default, as all single bonds do."""
+        graph = self.graph
+        if model.chemistry:
+            rigid = double_bonds_of(model.chemistry)
+            if freed in (None, True):
+                return set(map(frozenset, rigid))
+        else:
+            forces = [f for f in model.system.getForces() if "Torsion" in type(f).__name__]
+            rigid = double_bonds(graph, tree, relaxed, OpenMMTerm(forces, len(graph)))
+        return set(map(frozenset, [*rigid, *amides(graph)])) - self._freed(freed or False)
 
     def _freed(self, freed: bool | Collection[str]) -> set[frozenset[int]]:
         turnable = set(map(frozenset, open_bonds(self.graph)))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import openmm
 from openmm import app
@@ -18,6 +19,7 @@ from fieldflow.molecule.misread.charmm import CharmmParameters, charmm_problems
 from fieldflow.molecule.misread.force_fields import force_field_problems
 from fieldflow.molecule.misread.gromacs import gromacs_problems
 from fieldflow.molecule.misread.gromacs_reader import GromacsReader
+from fieldflow.molecule.mmff import mmff_system
 from fieldflow.molecule.parameters import plain, reference_platform
 from fieldflow.molecule.scope import (
     WATERS,
@@ -39,6 +41,7 @@ SOLVENTS = {
     "obc2": (app.OBC2, customgbforces.GBSAOBC2Force),
     "gbn2": (app.GBn2, customgbforces.GBSAGBn2Force),
 }
+MMFF = "mmff94s"
 TOPOLOGIES = (".prmtop", ".parm7", ".top", ".psf", ".xml")
 FLEXIBLE = {"nonbondedMethod": app.NoCutoff, "constraints": None, "rigidWater": False}
 # Residues whose hydrogens OpenMM knows how to add.
@@ -47,6 +50,20 @@ STANDARD_RESIDUES = {
     *("PHE", "PRO", "SER", "THR", "TRP", "TYR", "VAL", "ACE", "NME", "NH2"),
     *("A", "C", "G", "U", "DA", "DC", "DG", "DT"),
 }
+
+
+def from_mmff(structure: Structure, solvent: str | None) -> Model:
+    molecule, topology = structure.chemistry, structure.topology
+    if molecule is None or topology is None:
+        raise InputError(
+            f"{MMFF} needs bond orders. Give smiles, or a structure in SDF or MOL2. "
+            "For any other structure, give either force_field or topology"
+        )
+    system, charges = mmff_system(molecule)
+    if solvent in SOLVENTS:
+        _add_solvent(system, topology, SOLVENTS[solvent][1], charges)
+    notes = {"force field": "MMFF94s, checked against RDKit"} | structure.notes
+    return Model(system, topology, structure.positions, notes, MMFF, chemistry=molecule)
 
 
 def from_force_field(path: Path, files: Sequence[str]) -> Model:
@@ -134,11 +151,11 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
             system = prmtop.createSystem(implicitSolvent=option, **FLEXIBLE)
             topology, force = prmtop.topology, None
             misread = amber_problems(file, prmtop)
-    structure = read_structure(path)
+    structure = read_structure(path, has_topology=topology is not None)
     if topology is None:
         if structure.topology is None:
             raise InputError(
-                "structure: a serialized System needs a PDB or mmCIF file for its atoms"
+                "structure: a serialized System needs a PDB, mmCIF, SDF or MOL2 file for its atoms"
             )
         topology = structure.topology
     positions, notes = _in_topology_order(structure, topology)
@@ -148,8 +165,19 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
     for first, second in sorted(bond_graph(model).edges - topology_graph(topology).edges):
         topology.addBond(atoms[first], atoms[second])
     if force is not None:
-        _add_solvent(system, topology, force)
-    return model
+        _add_solvent(system, topology, force, _charges(system))
+    return _with_chemistry(model, structure)
+
+
+def _with_chemistry(model: Model, structure: Structure) -> Model:
+    if structure.chemistry is None or structure.topology is None:
+        return model
+    if not nx.utils.graphs_equal(topology_graph(structure.topology), bond_graph(model)):
+        raise InputError(
+            "structure: its elements or bonds differ from the topology's. Give the same molecule, "
+            "with its atoms in the same order"
+        )
+    return replace(model, chemistry=structure.chemistry)
 
 
 def _add_hydrogens(
@@ -169,14 +197,21 @@ def _add_hydrogens(
     return modeller.topology, np.array(plain(modeller.positions))
 
 
-def _add_solvent(system: openmm.System, topology: app.Topology, kind: type) -> None:
-    """Add what OpenMM's implicit/*.xml would, where the reader has no option for it."""
-    charges = [force for force in system.getForces() if isinstance(force, openmm.NonbondedForce)]
-    if not charges or solvent_forces(system):
+def _charges(system: openmm.System) -> list[float]:
+    forces = [force for force in system.getForces() if isinstance(force, openmm.NonbondedForce)]
+    if not forces or solvent_forces(system):
         raise InputError("implicit_solvent: the System has a solvent already, or has no charges")
+    atoms = range(system.getNumParticles())
+    return [plain(forces[0].getParticleParameters(atom)[0]) for atom in atoms]
+
+
+def _add_solvent(
+    system: openmm.System, topology: app.Topology, kind: type, charges: list[float]
+) -> None:
+    """Add what OpenMM's implicit/*.xml would, where the reader has no option for it."""
     solvent = kind(SA="ACE")
-    for index, radii in enumerate(solvent.getStandardParameters(topology)):
-        solvent.addParticle([plain(charges[0].getParticleParameters(index)[0]), *radii])
+    for charge, radii in zip(charges, solvent.getStandardParameters(topology), strict=True):
+        solvent.addParticle([charge, *radii])
     solvent.finalize()
     system.addForce(solvent)
 

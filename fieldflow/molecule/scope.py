@@ -1,7 +1,7 @@
 """The models that can be sampled, and a refusal with its cause for each that cannot."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -10,6 +10,9 @@ from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.parameters import plain
+
+if TYPE_CHECKING:
+    from rdkit import Chem
 
 MAX_ATOMS = 400
 WATERS = {"HOH", "WAT", "SOL", "H2O", "TIP3", "TIP4", "DOD"}
@@ -37,6 +40,8 @@ class Model:
     misread: tuple[str, ...] = ()
     """What those files ask for that the System does not do."""
     regrouped_from: Listing | None = None
+    chemistry: "Chem.Mol | None" = None
+    """The same atoms with their bond orders, where the input gives those."""
 
     @property
     def listing(self) -> Listing:

@@ -1,4 +1,4 @@
-"""Coordinate files, read by OpenMM."""
+"""Coordinate files, read by OpenMM and RDKit."""
 
 import io
 import re
@@ -13,13 +13,15 @@ from tempfile import TemporaryDirectory
 import mdtraj
 import numpy as np
 from openmm import app
+from rdkit import Chem
 
 from fieldflow.core.errors import InputError
+from fieldflow.molecule import chemistry
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Listing
 
 AMBER_FORMATS = (".crd", ".inpcrd", ".rst7", ".rst", ".restrt", ".ncrst")  # as text or NetCDF
-FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", *AMBER_FORMATS)
+FORMATS = (".pdb", ".ent", ".cif", ".mmcif", ".pdbx", ".gro", *chemistry.FORMATS, *AMBER_FORMATS)
 VARIANTS = {name: name for name in ("ASH", "GLH", "HID", "HIE", "HIP", "LYN", "CYX")}
 VARIANTS |= {"HSD": "HID", "HSE": "HIE", "HSP": "HIP", "CYM": "CYX"}
 PARENTS = {"HSE": "HIS", "LYN": "LYS", "CYM": "CYS"}  # OpenMM gives these variants no bonds
@@ -37,6 +39,12 @@ class Structure:
     notes: dict[str, str] = field(default_factory=dict)
     variants: list[str | None] | None = None
     """The protonation state that each residue's name asks for. OpenMM's readers drop it."""
+    chemistry: Chem.Mol | None = None
+
+    @classmethod
+    def of(cls, molecule: Chem.Mol, notes: dict[str, str]) -> "Structure":
+        positions = molecule.GetConformer().GetPositions() / 10
+        return cls(positions, chemistry.topology_of(molecule), notes=notes, chemistry=molecule)
 
 
 @contextmanager
@@ -51,7 +59,7 @@ def reading(path: Path | str, key: str) -> Iterator[None]:
         raise InputError(f"{key}: {path} cannot be read ({cause})") from None
 
 
-def read_structure(path: Path) -> Structure:
+def read_structure(path: Path, has_topology: bool = False) -> Structure:
     suffix = path.suffix.lower()
     if suffix not in FORMATS:
         raise InputError(f"structure: {path} should end in one of {', '.join(FORMATS)}")
@@ -59,6 +67,10 @@ def read_structure(path: Path) -> Structure:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if not text.strip():
             raise InputError(f"structure: {path} is empty")
+        if suffix == ".mol2" and has_topology:
+            return Structure(_mol2_positions(text))
+        if suffix in chemistry.FORMATS:
+            return Structure.of(*chemistry.from_file(path, text))
         if suffix == ".gro":
             gro = _read_gro(text)
             names = [(str(n), "", a) for n, a in zip(gro.residueIds, gro.atomNames, strict=True)]
@@ -76,6 +88,12 @@ def read_trajectory(path: Path, topology: app.Topology) -> np.ndarray:
     """Positions (frames, atoms, 3) in nm, from a file with the topology's atoms in their order."""
     with reading(path, "fit.samples"):
         return mdtraj.load(str(path), top=mdtraj.Topology.from_openmm(topology)).xyz
+
+
+def _mol2_positions(text: str) -> np.ndarray:
+    """RDKit cannot read the force field's atom types that such a file often has."""
+    atoms = text.split("@<TRIPOS>ATOM")[1].partition("@<TRIPOS>")[0]
+    return np.loadtxt(atoms.strip().splitlines(), usecols=(2, 3, 4), ndmin=2) / 10
 
 
 def _read_gro(text: str) -> app.GromacsGroFile:

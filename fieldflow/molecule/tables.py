@@ -9,6 +9,16 @@ from torch import Tensor, nn
 
 from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.formulas import Solvent
+from fieldflow.molecule.mmff_terms import (
+    BEND,
+    OUT_OF_PLANE,
+    STRETCH,
+    Bends,
+    BufferedPairs,
+    Custom,
+    OutOfPlane,
+    Stretches,
+)
 from fieldflow.molecule.pairs import Nonbonded
 from fieldflow.molecule.solvent import GeneralizedBorn
 
@@ -21,16 +31,27 @@ class Terms(NamedTuple):
     values: np.ndarray
 
 
-class Tables(NamedTuple):
+class Stiff(NamedTuple):
+    """The terms that dynamics gives shorter steps. The last three are MMFF's."""
+
     bonds: Terms
     angles: Terms
     impropers: Terms
+    stretches: Terms
+    bends: Terms
+    out_of_plane: Terms
+
+
+class Tables(NamedTuple):
+    stiff: Stiff
     torsions: Terms
     """Each has its number of orders after its atoms."""
     maps: Terms
     """Each has its grid's size and first place after its eight atoms. The values are all grids."""
     pairs: np.ndarray
-    """For each pair i > j, row by row: the arguments of `nonbonded`."""
+    """For each pair i > j, row by row: the arguments of `nonbonded`. It may have no rows."""
+    buffered_pairs: np.ndarray
+    """The same for `buffered`."""
     solvent: Solvent
     born: np.ndarray
     """For each atom: charge, reduced radius, scaled radius and shape. It has no rows in vacuum."""
@@ -49,19 +70,26 @@ def tables_of(energy: nn.Module, atoms: int) -> Tables:
         values = (torch.cat([term.rest, term.half_k], 1) for term in own)
         return Terms(_rows((term.atoms.T for term in own), size).astype(int), _rows(values, 2))
 
+    def mmff(kind: type, custom: Custom) -> Terms:
+        values = _rows((term.values[..., 0].T for term in terms(kind)), len(custom.parameters))
+        return Terms(_rows((t.atoms.T for t in terms(kind)), custom.atoms).astype(int), values)
+
     below = tuple(torch.tril_indices(atoms, atoms, -1))
-    pairs = torch.zeros(len(below[0]), 3, dtype=torch.float64)
-    for term in terms(Nonbonded):
-        pairs += torch.cat([term.charges, term.repulsion, term.dispersion], 2)[below]
+    each = [torch.cat([t.charges, t.repulsion, t.dispersion], 2)[below] for t in terms(Nonbonded)]
+    pairs = _rows([torch.stack(each).sum(0)] if each else [], 3)
+    buffered = _rows(
+        (term.values[..., 0].permute(1, 2, 0)[below] for term in terms(BufferedPairs)), 3
+    )
     solvent, born, necks = VACUUM, [], []
     for term in terms(GeneralizedBorn):
         solvent, scaled = term.solvent, term.scaled.amax(0)
         born.append(torch.cat([term.charge, term.reduced, scaled, *term.shape], 1))
         if solvent.has_neck:
             necks.append(torch.cat([*term.necks, *term.necks.transpose(1, 2)], 2)[below])
-    harmonic = springs(2), springs(3), springs(4)
-    bonded = *harmonic, _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
-    return Tables(*bonded, pairs.numpy(), solvent, _rows(born, 6), _rows(necks, 6))
+    anharmonic = mmff(Stretches, STRETCH), mmff(Bends, BEND), mmff(OutOfPlane, OUT_OF_PLANE)
+    stiff = Stiff(springs(2), springs(3), springs(4), *anharmonic)
+    soft = _torsions(terms(Torsions)), _maps(terms(CorrectionMaps))
+    return Tables(stiff, *soft, pairs, buffered, solvent, _rows(born, 6), _rows(necks, 6))
 
 
 def _torsions(terms: list[Torsions]) -> Terms:
