@@ -43,8 +43,8 @@ Folder = Annotated[
 def run(config: ConfigFile, out: Folder = None, overrides: Overrides = None) -> None:
     """Train a flow, sample, print the estimates and write a run folder.
 
-    Exits with 2 for bad input, 3 if a quantity has no estimate that passed its checks, and 75 if
-    a signal or the time limit stopped it.
+    Exits with 2 for bad input, 3 if a quantity has no estimate that passed its checks or a point
+    of a scan failed, and 75 if a signal or the time limit stopped it.
     """
     with _exit_statuses(), listening():
         with _importing():
@@ -78,15 +78,19 @@ def report(folder: RunFolder, trust: Trust = False) -> None:
 
 @app.command()
 def check(config: ConfigFile, overrides: Overrides = None) -> None:
-    """Validate a config and say what it describes, without training."""
+    """Validate a config and say what it describes, without training.
+
+    Exits with 3 if some points of a library or a scan would be refused.
+    """
     with _importing():
+        from fieldflow.pipeline import checking
         from fieldflow.pipeline.loading import load_config
-        from fieldflow.pipeline.tables import print_understood
 
     with _exit_statuses():
         with progress_line("loading of the config", True):
             settings = load_config(config, overrides or ())
-        print_understood(settings)
+        if not checking.check(settings):
+            raise typer.Exit(INCOMPLETE)
 
 
 @contextmanager

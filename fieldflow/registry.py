@@ -43,8 +43,11 @@ class Domain:
     """A function (folder, samples by method) that writes what every run of the domain gives."""
     pictures: str | None = None
     """A function (stored run, samples that passed their checks) that yields `Picture`s."""
+    library: str | None = None
+    """A function (key of the system, its plain value) that yields `Member`s if the value is a file
+    of many systems, and otherwise nothing. It reads no more of the file than it is asked for."""
     libraries: tuple[str, ...] = ()
-    """Those whose versions a run records."""
+    """The Python packages whose versions a run records."""
 
 
 def entries(table: Literal["kinds", "layers", "sections"]) -> dict[str, str]:
@@ -60,7 +63,7 @@ def domain_of(kind: str) -> Domain:
     return import_module(_package_of(kind)).DOMAIN
 
 
-def function_of(kind: str, role: Literal["files", "pictures"]) -> Any:
+def function_of(kind: str, role: Literal["files", "pictures", "library"]) -> Any:
     """That of the kind's domain, or one that gives nothing."""
     address = getattr(domain_of(kind), role)
     return resolve_name(_full(address, _package_of(kind))) if address else lambda *_: ()

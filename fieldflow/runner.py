@@ -1,26 +1,26 @@
 """Starting and resuming runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from time import monotonic
-from typing import Any
 
 from fieldflow.core.arithmetic import full_precision
 from fieldflow.core.errors import Interrupted, Stopped
-from fieldflow.core.progress import progress_line
 from fieldflow.core.ranks import Ranks, launched_ranks
+from fieldflow.core.runtime import resolve_device
+from fieldflow.pipeline.attempts import attempt, run_point, run_system
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, RunFolder
 from fieldflow.pipeline.loading import load_config
-from fieldflow.pipeline.provenance import begin_attempt, begin_folder, update_config
+from fieldflow.pipeline.points import points_of
 from fieldflow.pipeline.results import Results
-from fieldflow.pipeline.scan import ScanResults, points_of
+from fieldflow.pipeline.scan import Entry, ScanResults
+from fieldflow.pipeline.scan_tables import print_point, print_scan
+from fieldflow.pipeline.sharing import Sharing
 from fieldflow.pipeline.signals import listening
-from fieldflow.pipeline.stages import Stages
-from fieldflow.pipeline.supervisor import Supervisor, phase
-from fieldflow.pipeline.tables import print_point, print_results, print_scan
+from fieldflow.pipeline.supervisor import phase
+from fieldflow.pipeline.tables import print_results
 
 
 def run(
@@ -67,62 +67,47 @@ def _carry_out(
     folder: RunFolder, config: Config, ranks: Ranks, quiet: bool, new: bool
 ) -> Results | ScanResults:
     speaks = ranks.leads and not quiet
-    with _attempt(folder, config, ranks, speaks, new) as supervisor:
-        results = _scan(supervisor) if config.scan else Stages(supervisor).run()
-    if config.scan and ranks.leads:
+    if not config.scan:
+        results = run_system(folder, config, ranks, speaks, new)
+        if speaks:
+            print_results(results, config.system.assumptions())
+        return results
+    table = _scan(folder, config, ranks, speaks, new)
+    if ranks.leads:
         with phase("writing of the report", speaks):
             from fieldflow.report.page import write_report  # matplotlib is slow to import
 
             write_report(folder.path, trusted=True)  # for its plots
-    if speaks and isinstance(results, ScanResults):
-        print_scan(results)
-    elif speaks and isinstance(results, Results):
-        print_results(results, config.system.assumptions())
-    return results
+    if speaks:
+        print_scan(table)
+    return table
 
 
-def _scan(whole: Supervisor) -> ScanResults:
-    ranks, speaks = whole.setup.ranks, whole.shows_progress
-    done: list[tuple[dict[str, Any], Results]] = []
-    results = ScanResults(whole.folder.path, done)
-    with phase("loading of the config", speaks):
-        scan = load_config(whole.folder.path / CONFIG)  # from the copies, which cannot change
-    for point in points_of(scan, whole.folder.path):
-        if speaks:
-            print_point(point.folder.path.name, point.values)
-        with phase("set-up of the point", speaks):
-            begun = ranks.lead(point.prepare)
-            config = point.config(scan, begun)
-        with _attempt(point.folder, config, ranks, speaks, new=not begun) as supervisor:
-            done.append((point.values, Stages(supervisor).run()))
-        ranks.lead(results.write_table)
-    ranks.lead(results.write_json)
-    return results
-
-
-@contextmanager
-def _attempt(
-    folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool
-) -> Iterator[Supervisor]:
-    """Hold the folder, and record there how the work ended."""
+def _scan(folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, new: bool) -> ScanResults:
     with phase("set-up of the system", speaks):
-        setup = config.prepare(ranks)
-    with listening() as listener, ExitStack() as stack:
-        with phase("wait for the folder's lock", speaks):
-            ranks.lead(lambda: stack.enter_context(folder.locked(new)))
-        with progress_line("storing of the config", speaks):  # a signal waits for all its files
-            ranks.lead(lambda: (begin_folder if new else update_config)(folder, config))
-        listener.resumable = listener.resumable or folder.path  # a scan's, and not its point's
-        supervisor = Supervisor(folder, config, setup, listener, speaks)
-        note = begin_attempt(folder, setup) if ranks.leads else lambda **_: None
-        started, outcome = monotonic(), "failed"
-        try:
-            yield supervisor
-            outcome = "finished"
-        except (Stopped, Interrupted) as stop:
-            outcome = f"stopped: {stop}"
-            raise
-        finally:
-            with suppress(Stopped):  # the disk may be full
-                seconds = {"seconds": monotonic() - started, "saving": supervisor.saving_seconds}
-                note(outcome=outcome, **seconds)
+        if config.scans_only_numbers:
+            config.prepare(ranks)
+        else:
+            config.input_files()  # a missing one is refused before the folder is made
+        device = resolve_device(config.device)
+    with listening() as listener, attempt(folder, config, device, ranks, speaks, new):
+        with phase("loading of the config", speaks):
+            scan = load_config(folder.path / CONFIG)  # from the copies, which cannot change
+        if scan.scans_only_numbers:
+            results = _one_after_another(folder, scan, ranks, speaks)
+        else:
+            results = Sharing(folder, scan, device, ranks, listener, speaks).run()
+        ranks.lead(results.write_json)
+    return results
+
+
+def _one_after_another(folder: RunFolder, scan: Config, ranks: Ranks, speaks: bool) -> ScanResults:
+    """All the threads and ranks work on each point, which starts from its neighbour's flow."""
+    entries: list[Entry] = []
+    results = ScanResults(folder.path, scan, entries)
+    for point in points_of(scan, folder.path):
+        if speaks:
+            print_point(point)
+        entries.append(Entry(point, run_point(point, scan, ranks, speaks)))
+        ranks.lead(results.write_table)
+    return results

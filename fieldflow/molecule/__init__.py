@@ -12,5 +12,6 @@ DOMAIN = Domain(
     sections={"trajectory": ".products:Trajectory"},
     files=".products:write_surfaces",
     pictures=".pictures:pictures",
+    library=".library:members",
     libraries=("openmm", "mdtraj"),
 )

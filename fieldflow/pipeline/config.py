@@ -1,9 +1,7 @@
 """The config file's schema."""
 
-import itertools
 import math
 import re
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,8 +11,6 @@ import torch
 from pydantic import (
     Field,
     InstanceOf,
-    StrictInt,
-    ValidationError,
     WrapValidator,
     create_model,
     model_validator,
@@ -41,7 +37,9 @@ from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.setup import Setup
 from fieldflow.core.system import Definition
 from fieldflow.flows.storage import load_flow
+from fieldflow.pipeline.axes import as_numbers, is_library
 from fieldflow.pipeline.products import Product
+from fieldflow.pipeline.unbuilt import PLAIN, by_field_names, scanned_files
 from fieldflow.samplers.method import Method
 from fieldflow.training.fitting import usable_points
 from fieldflow.training.loop import TrainOptions
@@ -52,25 +50,7 @@ PRODUCTS = {key: resolve_name(address) for key, address in registry.entries("sec
 USUAL_METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
-MOST_POINTS = 999
 
-
-def _numbers_or_shapes(values: Any, validate: Callable[[Any], Any]) -> Any:
-    """One message, where pydantic would give one for each value and each type that it tried."""
-    try:
-        return validate(values)
-    except ValidationError:
-        raise ValueError(
-            "should be a list of numbers or of shapes. For anything else, such as files or names, "
-            "make a run for each with --set"
-        ) from None
-
-
-Scanned = Annotated[
-    tuple[StrictInt | Real | tuple[Count, ...], ...],
-    Field(min_length=1),
-    WrapValidator(_numbers_or_shapes),
-]
 AllOrCount = Annotated[
     NonNegative | None, WrapValidator(lambda value, rest: value if value == "all" else rest(value))
 ]
@@ -127,12 +107,15 @@ class Config(Options):
     fit: FitConfig | None = None
     train: TrainOptions = TrainOptions()
     sample: SampleConfig = SampleConfig()
-    scan: dict[str, Scanned] = Field(default_factory=dict)
+    scan: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+    """A library is a scan over the key that names its file."""
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
+        if not self.scans_only_numbers:
+            return self  # each point checks its own
         known = (*self.system.quantities, *self.system.system.observables.optional)
         lists = {"estimates": self.estimates, "reference": self.reference}
         for key, names in (lists | {"sample.errors": self.sample.errors}).items():
@@ -150,19 +133,10 @@ class Config(Options):
                 raise ValueError(f"{key}: it needs sample.configurations above 0")
         return self
 
-    @model_validator(mode="after")
-    def _every_point_is_valid(self) -> Self:
-        if (count := math.prod(map(len, self.scan.values()))) > MOST_POINTS:
-            raise ValueError(f"scan: {count:,} points is beyond the limit of {MOST_POINTS}")
-        for values in itertools.product(*self.scan.values()) if self.scan else ():
-            point = dict(zip(self.scan, values, strict=True))
-            try:
-                alone = {"system": self.system_at(point), "scan": {}, "reference": {}}
-                self.model_copy(update=alone)
-            except ValidationError as error:
-                cause = error.errors()[0]["msg"].removeprefix("Value error, ")
-                raise ValueError(f"scan: at {point}: {cause}") from None
-        return self
+    @property
+    def scans_only_numbers(self) -> bool:
+        """True without a scan. If it is false, `system` is not built: only each point's is."""
+        return all(map(as_numbers, self.scan.values()))
 
     def prepare(self, ranks: Ranks = ALONE) -> Setup:
         """Check all that needs the user's code or the machine, before anything is written."""
@@ -180,12 +154,12 @@ class Config(Options):
         return setup
 
     def input_files(self) -> list[Path]:
-        return [*self.system.input_files(), *([self.fit.samples] if self.fit else [])]
+        scanned = {key: values for key, values in self.scan.items() if not as_numbers(values)}
+        own = scanned_files(self.system, scanned) if scanned else self.system.input_files()
+        return [*own, *([self.fit.samples] if self.fit else [])]
 
     def system_at(self, point: dict[str, Any]) -> Definition:
-        system = self.system
-        names = {field.alias: name for name, field in type(system).model_fields.items()}
-        return system.model_copy(update={names.get(key, key): v for key, v in point.items()})
+        return self.system.model_copy(update=by_field_names(self.system, point))
 
     @cached_property
     def start(self) -> Flow | None:
@@ -225,9 +199,11 @@ class Config(Options):
 
     def resolved(self) -> dict[str, Any]:
         """Plain values with every default filled in, which load back as this config."""
-        style: Any = {"mode": "json", "by_alias": True, "exclude_none": True, "warnings": False}
-        rest = self.model_dump(exclude={"system"}, **style)
-        return {"system": self.system.model_dump(**style)} | rest
+        system, rest = self.system.model_dump(**PLAIN), self.model_dump(exclude={"system"}, **PLAIN)
+        for key, values in list(rest["scan"].items())[:1]:
+            if values == [system.get(key)] and is_library(self.system.kind, key, *values):
+                del rest["scan"][key]  # the system implies it
+        return {"system": system} | rest
 
 
 # What a config file may hold: the above, and the sections that the domains add.

@@ -9,7 +9,10 @@ from typing import Any
 from fieldflow import registry
 from fieldflow.core.errors import InputError
 from fieldflow.core.system import Definition
+from fieldflow.pipeline.axes import as_numbers
 from fieldflow.pipeline.config import Config, FullConfig
+from fieldflow.pipeline.scan_block import check_points, checked_values, with_libraries
+from fieldflow.pipeline.unbuilt import unbuilt
 from fieldflow.pipeline.yaml_files import parse, read_mapping, validate
 
 
@@ -34,13 +37,12 @@ def config_from(
         _assign(content, *change)
     if isinstance(content.get("reference"), str):
         content["reference"] = _reference(path.parent / content["reference"], content.get("system"))
-    if isinstance(block := content.get("system"), dict) and isinstance(content.get("scan"), dict):
-        for key, values in content["scan"].items():
-            if isinstance(values, list) and values:
-                block.setdefault(key, values[0])
     if "system" in content:
-        content["system"] = _system(content, system_file, trusted)
-    return validate(FullConfig, content, path)
+        content["system"], content["scan"] = _system_and_scan(content, system_file, path, trusted)
+    config = validate(FullConfig, content, path)
+    if config.scan:
+        check_points(config, path)
+    return config
 
 
 def _split(override: str) -> tuple[list[str], Any]:
@@ -60,13 +62,29 @@ def _assign(content: dict[str, Any], keys: list[str], value: Any) -> None:
     content[keys[-1]] = value
 
 
-def _system(content: dict[str, Any], path: Path, trusted: bool) -> Definition:
-    block, kinds = content["system"], registry.entries("kinds")
+def _system_and_scan(
+    content: dict[str, Any], system_file: Path, path: Path, trusted: bool
+) -> tuple[Definition, dict[str, Any]]:
+    """The system is built only if the scan, if there is one, is of numbers alone."""
+    block, kind = content["system"], _kind(content["system"], system_file)
+    scan = checked_values(kind, content.get("scan", {}), path, trusted)
+    others = {key: values[0] for key, values in scan.items() if not as_numbers(values)}
+    block.update({key: values[0] for key, values in scan.items() if key not in block} | others)
+    if others or registry.domain_of(block["kind"]).library:
+        system = unbuilt(kind, content, system_file, trusted)
+        scan = with_libraries(system, scan)
+        if not all(map(as_numbers, scan.values())):
+            return system, scan
+    return validate(kind, content, system_file, ("system",), trusted), scan
+
+
+def _kind(block: Any, path: Path) -> type[Definition]:
+    kinds = registry.entries("kinds")
     kind = block.get("kind") if isinstance(block, dict) else None
     if not isinstance(kind, str) or kind not in kinds:
         found = "none was given" if kind is None else f"found {kind}"
         raise InputError(f"{path}: system.kind: should be one of {', '.join(kinds)} ({found})")
-    return validate(resolve_name(kinds[kind]), content, path, ("system",), trusted)
+    return resolve_name(kinds[kind])
 
 
 def _reference(path: Path, system: Any) -> Any:

@@ -18,7 +18,7 @@ from ruamel.yaml import YAML
 
 from fieldflow import registry
 from fieldflow.core.errors import InputError, Stopped
-from fieldflow.core.setup import Setup
+from fieldflow.core.ranks import Ranks
 from fieldflow.pipeline.archives import replacing, write_text
 from fieldflow.pipeline.checkpoints import checkpoint_files
 from fieldflow.pipeline.config import METHODS, PRODUCTS, Config
@@ -85,20 +85,22 @@ def update_config(folder: RunFolder, config: Config) -> None:
         store_config(folder, config)
 
 
-def begin_attempt(folder: RunFolder, setup: Setup) -> Callable[..., None]:
+def begin_attempt(
+    folder: RunFolder, config: Config, device: torch.device, ranks: Ranks
+) -> Callable[..., None]:
     """Record the versions and the hardware. Returns a function that records how it ended."""
-    on_gpu = setup.device.type == "cuda"
-    packages = [*PACKAGES, *registry.domain_of(setup.system.definition.kind).libraries]
+    on_gpu = device.type == "cuda"
+    packages = [*PACKAGES, *registry.domain_of(config.system.kind).libraries]
     attempt = {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "seed": setup.seed,
+        "seed": config.seed,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
         "hardware": {
             "platform": platform.platform(),
             "cpu": f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}",
-            "device": torch.cuda.get_device_name(setup.device) if on_gpu else "cpu",
+            "device": torch.cuda.get_device_name(device) if on_gpu else "cpu",
             "threads": torch.get_num_threads(),
-            "ranks": setup.ranks.size,
+            "ranks": ranks.size,
         },
     }
     record = folder.read(RECORD)

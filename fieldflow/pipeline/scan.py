@@ -1,107 +1,135 @@
-"""A run for each combination of some of the system's numbers."""
+"""The one table of a scan or a library."""
 
 import csv
 import io
-import itertools
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from fieldflow.core.errors import InputError
+from fieldflow.core.estimate import Estimate
 from fieldflow.pipeline.archives import write_text
+from fieldflow.pipeline.axes import label
 from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.folder import CONFIG, FLOW, RESULTS, RunFolder
-from fieldflow.pipeline.loading import load_config
+from fieldflow.pipeline.folder import RESULTS, RunFolder
+from fieldflow.pipeline.points import Point, points_of
 from fieldflow.pipeline.results import Results
 
-OWN_KEYS = ("system", "seed", "flow", "fit", "retrain", "scan", "reference")
+SHOWN_OF_A_FAMILY = 3
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Point(NamedTuple):
-    number: int
-    values: dict[str, Any]
-    folder: RunFolder
-    neighbour: RunFolder | None
-    """The point one step back along the last axis that allows one."""
+@dataclass(frozen=True)
+class Entry:
+    """A row of the table. It has either results, or the reason why there are none."""
 
-    @property
-    def begun(self) -> bool:
-        return (self.folder.path / CONFIG).exists()
+    point: Point
+    results: Results | None = None
+    reason: str | None = None
 
-    def prepare(self) -> bool:
-        """Whether it has begun. If it was killed while its inputs were copied, it starts afresh."""
-        if not self.begun:
-            shutil.rmtree(self.folder.path, ignore_errors=True)
-        return self.begun
-
-    def config(self, scan: Config, begun: bool) -> Config:
-        if begun:
-            shared = {key: getattr(scan, key) for key in type(scan).model_fields.keys() - OWN_KEYS}
-            return load_config(self.folder.path / CONFIG).model_copy(update=shared)
-        own = {"system": scan.system_at(self.values), "seed": scan.seed + self.number}
-        config = scan.model_copy(update=own | {"scan": {}, "reference": {}, "retrain": True})
-        if self.neighbour and scan.needs_flow:
-            with suppress(InputError):  # its flow may not carry over, as to another dimension
-                carried = config.model_copy(update={"flow": self.neighbour.path / FLOW})
-                carried.prepare()
-                return carried if carried.start and list(carried.start.parameters()) else config
-        return config
-
-
-def points_of(scan: Config, folder: Path) -> Iterator[Point]:
-    places: dict[tuple[int, ...], RunFolder] = {}
-    for index, place in enumerate(itertools.product(*(range(len(v)) for v in scan.scan.values()))):
-        values = {key: scan.scan[key][step] for key, step in zip(scan.scan, place, strict=True)}
-        places[place] = RunFolder(folder / "points" / f"{index + 1:03}")
-        axis = max((axis for axis, step in enumerate(place) if step), default=None)
-        before = tuple(step - (other == axis) for other, step in enumerate(place))
-        yield Point(index, values, places[place], None if axis is None else places[before])
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        return self.results.estimates if self.results else {}
 
 
 @dataclass(frozen=True)
 class ScanResults:
     folder: Path
-    points: Sequence[tuple[dict[str, Any], Results]]
-    """The scanned values of each point, with its results."""
+    config: Config
+    entries: Sequence[Entry]
+
+    @classmethod
+    def stored(
+        cls, folder: Path, config: Config, so_far: Callable[[Path], Results]
+    ) -> "ScanResults":
+        """Of the points that have begun or failed. `so_far` estimates from a folder's draws."""
+        entries = []
+        for point in points_of(config, folder):
+            if reason := point.failure:
+                entries.append(Entry(point, reason=reason))
+            elif point.begun:
+                entries.append(Entry(point, point.finished(config) or so_far(point.folder.path)))
+        return cls(folder, config, entries)
+
+    @property
+    def points(self) -> list[tuple[dict[str, Any], Results]]:
+        """The scanned values of each point that has results, with those."""
+        return [(entry.point.values, entry.results) for entry in self.entries if entry.results]
+
+    @property
+    def failures(self) -> list[tuple[dict[str, Any], str]]:
+        """The scanned values of each point that was refused or failed, with the reason."""
+        return [(entry.point.values, entry.reason) for entry in self.entries if entry.reason]
 
     @property
     def complete(self) -> bool:
-        return all(results.complete for _, results in self.points)
+        return all(entry.results and entry.results.complete for entry in self.entries)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that say which point a row is."""
+        return next((list(entry.point.values) for entry in self.entries), [])
 
     @property
     def quantities(self) -> list[str]:
-        return list(dict.fromkeys(n for _, results in self.points for n in results.quantities))
+        return [name for family in self._families() for name in family]
+
+    @property
+    def main_quantities(self) -> list[str]:
+        """All that were asked for by name, and otherwise the first few of each numbered family."""
+        asked = {*self.config.estimates, *self.config.sample.errors}
+        return [
+            name
+            for family in self._families()
+            for place, name in enumerate(family)
+            if place < SHOWN_OF_A_FAMILY or name in asked
+        ]
 
     def rows(self) -> list[dict[str, Any]]:
         """Those of scan.csv. A withheld estimate is None."""
         rows = []
-        for values, results in self.points:
-            row = {key: label(value) for key, value in values.items()}
-            row["flow_ess"] = results.flow.ess if results.flow else None
-            for name, estimate in results.estimates.items():
+        for entry in self.entries:
+            point, results = entry.point, entry.results
+            row = {key: label(value) for key, value in (point.values | point.details).items()}
+            if not self.config.scans_only_numbers:
+                row = {"point": point.name} | row | {"reason": label(entry.reason or "")}
+            row["flow_ess"] = results.flow.ess if results and results.flow else None
+            for name, estimate in entry.estimates.items():
                 row |= {name: estimate.value, f"{name}_error": estimate.error}
             rows.append(row)
         return rows
 
     def write_table(self) -> None:
         rows, text = self.rows(), io.StringIO()
-        table = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+        last = dict.fromkeys(key for name in self.quantities for key in (name, f"{name}_error"))
+        first = dict.fromkeys(key for row in rows for key in row if key not in last)
+        table = csv.DictWriter(text, [*first, *last])
         table.writeheader()
-        table.writerows(rows)
+        table.writerows({key: _inert(cell) for key, cell in row.items()} for row in rows)
         write_text(self.folder / "scan.csv", text.getvalue())
 
     def write_json(self) -> None:
-        points = [
-            {"folder": f"points/{results.folder.name}", "values": values}
-            | {"estimates": results.as_json()["estimates"]}
-            for values, results in self.points
+        points: list[dict[str, Any]] = [
+            {"folder": f"points/{entry.point.name}", "values": entry.point.values}
+            | entry.point.details
+            | {"estimates": entry.results.as_json()["estimates"] if entry.results else {}}
+            | ({"reason": entry.reason} if entry.reason else {})
+            for entry in self.entries
         ]
-        RunFolder(self.folder).write(RESULTS, {"points": points})
+        RunFolder(self.folder).write(RESULTS, {"points": points, "complete": self.complete})
+
+    def _families(self) -> Iterable[list[str]]:
+        """The quantities in groups that differ only in a closing number, as in state_1, state_2."""
+        families = defaultdict(list)
+        for name in dict.fromkeys(name for entry in self.entries for name in entry.estimates):
+            families[re.sub(r"_\d+$", "_N", name)].append(name)
+        return (sorted(names, key=lambda name: (len(name), name)) for names in families.values())
 
 
-def label(value: Any) -> Any:
-    """A shape as 8x8, and a number as it is."""
-    return "x".join(map(str, value)) if isinstance(value, tuple) else value
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe leads."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell

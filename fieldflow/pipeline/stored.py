@@ -16,7 +16,7 @@ from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.methods import MethodResult, pooled_result
 from fieldflow.pipeline.results import Results
-from fieldflow.pipeline.scan import ScanResults, points_of
+from fieldflow.pipeline.scan import ScanResults
 from fieldflow.pipeline.yaml_files import read_mapping
 
 
@@ -82,7 +82,7 @@ class StoredRun:
 
     @cached_property
     def scan(self) -> ScanResults:
-        """For a scan, the results of the points that have begun."""
-        begun = (point for point in points_of(self.config, self.folder.path) if point.begun)
-        points = [(p.values, load_run(p.folder.path, self.trusted).results) for p in begun]
-        return ScanResults(self.folder.path, points)
+        """For a scan or a library, the table of the points that have begun or failed."""
+        return ScanResults.stored(
+            self.folder.path, self.config, lambda point: load_run(point, self.trusted).results
+        )

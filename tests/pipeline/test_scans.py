@@ -3,7 +3,7 @@ import itertools
 from contextlib import suppress
 
 import pytest
-from helpers import ROOT, assert_agrees, free_field
+from helpers import assert_agrees, free_field
 
 import fieldflow as ff
 from fieldflow.pipeline.supervisor import Supervisor
@@ -52,7 +52,17 @@ def test_a_scan_stops_moves_extends_and_gives_one_table(config, tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("scan.m2=[1, -1]", "at .*-1.*normalised"), ("scan.mass=[1]", "mass"), ("scan.m2=[]", "m2")],
+    [
+        ("scan.m2=[1, -1]", "at .*-1.*normalised"),
+        ("scan.mass=[1]", "mass"),
+        ("scan.m2=[]", "m2"),
+        ("scan.m2=[1, heavy]", r"scan\.m2: should be a valid number.*heavy"),
+        ("scan.convention=[standard, mine]", r"scan\.convention: should be .*mine"),
+        ("scan.conventon=[standard]", "Did you mean convention"),
+        ("scan.kind=[phi4, funnel]", "cannot be scanned"),
+        (f"scan.m2={list(range(1, 501))}", "1,000 points is beyond the limit of 999"),
+    ],
+    ids=lambda text: text[:30],
 )
 def test_a_bad_point_is_refused_before_any_is_run(config, change, message):
     with pytest.raises(ff.InputError, match=message):
@@ -68,9 +78,3 @@ def test_a_run_writes_its_curves_and_effective_potential(config, tmp_path):
         assert float(row["potential"]) == pytest.approx(float(row["m"]) ** 2 / 2, abs=1e-4)
     assert len((results.folder / "curves/neural_is/correlator.csv").read_text().splitlines()) == 4
     assert "Constrained effective potential" in ff.write_report(results.folder).read_text()
-
-
-def test_a_scan_over_files_is_refused_in_one_line():
-    change = "scan.structure=[structure.pdb, other.pdb]"
-    with pytest.raises(ff.InputError, match=r"^.*scan\.structure: should be a list of numbers.*$"):
-        ff.load_config(ROOT / "configs/alanine_dipeptide.yaml", [change])

@@ -1,0 +1,76 @@
+"""Checking a config's `scan` block against its system."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fieldflow.core.errors import InputError
+from fieldflow.core.system import Definition
+from fieldflow.pipeline.axes import Axis, as_numbers, axes_of, is_library
+from fieldflow.pipeline.config import Config
+from fieldflow.pipeline.unbuilt import PLAIN, plain_value
+
+
+def checked_values(kind: type[Definition], scan: Any, path: Path, trusted: bool) -> dict[str, Any]:
+    """The block with each list in the form that a config holds."""
+    if not isinstance(scan, dict):
+        raise InputError(f"{path}: scan: should give a list of values for each key of the system")
+    for key, values in scan.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{path}: scan.{key}: should be a list of one or more values")
+    if "kind" in scan:
+        raise InputError(f"{path}: scan.kind: cannot be scanned. Make a run for each kind")
+    numbers = {key: as_numbers(values) for key, values in scan.items()}
+    if all(numbers.values()):
+        return numbers  # they are checked by building every point
+    plain = {
+        key: tuple(plain_value(kind, key, value, path, trusted) for value in values)
+        for key, values in scan.items()
+    }
+    return {key: numbers[key] or plain[key] for key in scan}
+
+
+def with_libraries(system: Definition, scan: dict[str, Any]) -> dict[str, Any]:
+    """A library in the `system` block is the scan's first axis."""
+    given = system.model_dump(**PLAIN).items()
+    own = {key: (v,) for key, v in given if key not in scan and is_library(system.kind, key, v)}
+    return own | scan
+
+
+def check_points(config: Config, path: Path) -> None:
+    """Refuse what would spoil the whole scan. Only a scan of numbers has its points built."""
+    try:
+        axes = axes_of(config.system.kind, config.scan)
+        if config.scans_only_numbers:
+            _build_every_point(config)
+        for axis in axes:
+            _check_library(config, axis)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def cause_of(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return ": ".join([*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")])
+
+
+def _build_every_point(config: Config) -> None:
+    for values in itertools.product(*config.scan.values()):
+        point = dict(zip(config.scan, values, strict=True))
+        try:
+            alone = {"system": config.system_at(point), "scan": {}, "reference": {}}
+            config.model_copy(update=alone)
+        except ValidationError as error:
+            raise InputError(f"scan: at {point}: {cause_of(error)}") from None
+
+
+def _check_library(config: Config, axis: Axis) -> None:
+    members = [choice.member for choice in axis.choices if choice.member]
+    if members and (config.flow or config.fit):
+        key = "flow" if config.flow else "fit"
+        raise InputError(f"{key}: belongs to one system, so it cannot go with a library")
+    given = {*config.scan, *config.system.model_dump(**PLAIN)}
+    if twice := given & {key for member in members for key in member.keys}:
+        raise InputError(f"{twice.pop()}: is set by the library in {axis.key}. Give only one")
