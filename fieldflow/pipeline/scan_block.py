@@ -46,7 +46,7 @@ def check_points(config: Config, path: Path) -> None:
         if config.scans_only_numbers:
             _build_every_point(config)
         for axis in axes:
-            _check_library(config, axis)
+            _check_axis(config, axis)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -66,11 +66,12 @@ def _build_every_point(config: Config) -> None:
             raise InputError(f"scan: at {point}: {cause_of(error)}") from None
 
 
-def _check_library(config: Config, axis: Axis) -> None:
+def _check_axis(config: Config, axis: Axis) -> None:
     members = [choice.member for choice in axis.choices if choice.member]
-    if members and (config.flow or config.fit):
-        key = "flow" if config.flow else "fit"
-        raise InputError(f"{key}: belongs to one system, so it cannot go with a library")
+    if config.flow and not axis.is_numeric:
+        raise InputError(f"flow: belongs to one system, so it cannot serve every {axis.key}")
+    if config.fit and members:
+        raise InputError("fit: belongs to one system, so it cannot go with a library")
     given = {*config.scan, *config.system.model_dump(**PLAIN)}
     if twice := given & {key for member in members for key in member.keys}:
         raise InputError(f"{twice.pop()}: is set by the library in {axis.key}. Give only one")

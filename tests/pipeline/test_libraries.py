@@ -123,6 +123,7 @@ def test_smiles_files_are_read_as_users_save_them(write, text, expected):
         ("C\n", "system.structure=absent.smi", "absent.smi cannot be read"),
         ("C\n", "system.smiles=CC", "smiles: is set by the library"),
         ("C\n", "flow=flow.safetensors", "flow: belongs to one system"),
+        ("C\n", "fit.samples=frames.npy", "fit: belongs to one system"),
         ("C\n", "system.temperature=-1", r"system\.temperature: should be greater"),
         ("C\n", "scan.force_field=[[mmff94s], [../absent.xml]]", "there is no file"),
         ("C\n", "scan.topology=[absent.prmtop]", r"absent\.prmtop: cannot be read"),
@@ -169,6 +170,9 @@ def test_a_flow_is_carried_only_within_one_molecule(write):
     points = listed(write("run.yaml", LIBRARY), [scan])
     starts = {p.name: p.neighbour.path.name for p in points if p.neighbour}
     assert starts == {"003": "001", "004": "002", "007": "005", "008": "006"}
+    isomers = ["system.structure=null", "scan.smiles=[CCO, COC]", "flow=ethanol.safetensors"]
+    with pytest.raises(ff.InputError, match="cannot serve every smiles"):
+        listed(write("run.yaml", LIBRARY), isomers)
 
 
 def test_a_bad_first_record_gets_a_row_and_the_rest_go_on(write, tmp_path, tasks):
