@@ -7,6 +7,8 @@ from .core.system import System as System
 from .estimation.chains import Chains as Chains
 from .estimation.distances import sliced_distances as sliced_distances
 from .estimation.ladders import Ladders as Ladders
+from .estimation.reweighting import free_energy_difference as free_energy_difference
+from .estimation.reweighting import reweight as reweight
 from .estimation.samples import Samples as Samples
 from .estimation.weighted import WeightedDraws as WeightedDraws
 from .flows.storage import load_flow as load_flow
@@ -14,8 +16,6 @@ from .flows.storage import save_flow as save_flow
 from .lattice.chain import Phi4Chain as Phi4Chain
 from .lattice.periodic import Phi4 as Phi4
 from .lattice.potential import effective_potential as effective_potential
-from .lattice.reweighting import free_energy_difference as free_energy_difference
-from .lattice.reweighting import reweight as reweight
 from .models.density import Density as Density
 from .models.logistic import SparseLogistic as SparseLogistic
 from .models.paper import Banana as Banana

@@ -46,6 +46,8 @@ class Domain:
     library: str | None = None
     """A function (key of the system, its plain value) that yields `Member`s if the value is a file
     of many systems, and otherwise nothing. It reads no more of the file than it is asked for."""
+    reweighting: str | None = None
+    """A `Reweighting`, by which samples of one of its systems stand for another."""
     libraries: tuple[str, ...] = ()
     """The Python packages whose versions a run records."""
 
@@ -67,6 +69,12 @@ def function_of(kind: str, role: Literal["files", "pictures", "library"]) -> Any
     """That of the kind's domain, or one that gives nothing."""
     address = getattr(domain_of(kind), role)
     return resolve_name(_full(address, _package_of(kind))) if address else lambda *_: ()
+
+
+def reweighting_of(kind: str) -> Any:
+    """That of the kind's domain, or None."""
+    address = domain_of(kind).reweighting if kind in entries("kinds") else None
+    return resolve_name(_full(address, _package_of(kind))) if address else None
 
 
 def sampler(name: str) -> Any:

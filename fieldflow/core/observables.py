@@ -8,11 +8,21 @@ import torch
 from torch import Tensor
 
 POPULATION = "population."
+TIMES = " times "
 
 
 def population(state: str) -> str:
     """The name of the observable that is true inside a state. Its mean is the state's share."""
     return POPULATION + state
+
+
+def excess(observable: str, state: str) -> str:
+    """The name of a series: the observable less a constant inside a state, and zero outside.
+
+    Its mean over the state's share is the observable's mean in that state, less the constant. That
+    is the overall mean, so that a large offset costs no precision. It must cancel in an estimate.
+    """
+    return observable + TIMES + population(state)
 
 
 class Derived(NamedTuple):
@@ -39,6 +49,8 @@ class Observables:
     log_z_multiples: Mapping[str, float] = field(default_factory=lambda: {"log_z": 1.0})
     have_light_tails: bool = False
     """Whether each observable is known to have a finite variance, so that none need be checked."""
+    between_states: Mapping[str, Callable[[str, str], Derived]] = field(default_factory=dict)
+    """From a state and the first state to the estimate NAME.STATE, also for states added later."""
 
 
 class Edge(NamedTuple):

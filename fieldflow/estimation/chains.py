@@ -9,9 +9,11 @@ import numpy as np
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.core.observables import POPULATION, population
 from fieldflow.estimation.bridge import Bridge, bridge
+from fieldflow.estimation.checks import MIN_VISITS
 from fieldflow.estimation.chunks import Chunk, column, inside
 from fieldflow.estimation.digits import told_apart
-from fieldflow.estimation.samples import MIN_ESS, MIN_VISITS, Samples
+from fieldflow.estimation.memory import remembered
+from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
 
 MAX_R_HAT = 1.05
@@ -85,13 +87,17 @@ class Chains(Samples):
         """The state's share of the ESS of its own indicator, or of the first observable if less."""
         if self.bins.length < MIN_LENGTH:
             return 0.0
-        counts = [float(self.draws)]
-        for row in (0, *self.moments.rows([population(state)])):
-            terms = self.by_unit(self.moments.terms[row])
-            if (spread := terms.std()) > 0:
-                ess = ess_of_mean(terms / spread)
-                counts.append(float(ess * self.moments.covariance[row, row] / spread**2))
-        return self.share(state) * min(counts)
+        own = self._ess_of(population(state)) if self.share(state) else 0.0
+        return self.share(state) * min(self.draws, self._ess_of(self.moments.names[0]), own)
+
+    @remembered
+    def _ess_of(self, column: str) -> float:
+        moments = self.moments if column in self.moments.names else self.moments_with(column)
+        (row,) = moments.rows([column])
+        terms = self.by_unit(moments.terms[row])
+        if not (spread := terms.std()) > 0:
+            return math.inf
+        return float(ess_of_mean(terms / spread) * moments.covariance[row, row] / spread**2)
 
     def standard_error(self, terms: np.ndarray) -> float:
         """The larger of the errors from autocorrelation and from the spread between chains.
@@ -144,10 +150,12 @@ class Chains(Samples):
     def occupancy(self, state: str) -> float:
         """The share of the draws that lie in the state, whatever their weights."""
         draws = self.bins.chains * self.bins.length
-        return sum(int(inside(chunk, state).sum()) for chunk in self.chunks) / draws
+        return sum(int(np.count_nonzero(inside(chunk, state))) for chunk in self.chunks) / draws
 
     def by_unit(self, terms: np.ndarray) -> np.ndarray:
         """Bins (chain, bin), averaged over the chains that were run together."""
+        if self.together == 1:
+            return terms
         return terms.reshape(-1, self.together, terms.shape[-1]).mean(1)
 
     @cached_property

@@ -41,7 +41,8 @@ class Extended(Mapping[str, np.ndarray]):
         return self.formulas[key](self.chunk) if key in self.formulas else self.chunk[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in list(self)
+        is_there = key in self.formulas or key in self.chunk
+        return is_there and not str(key).startswith(self.without)
 
     def __iter__(self) -> Iterator[str]:
         keys = dict.fromkeys([*self.chunk, *self.formulas])

@@ -15,8 +15,8 @@ import numpy as np
 
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.core.observables import population
-from fieldflow.estimation.angles import Periods, component_values
 from fieldflow.estimation.chunks import SERIES, Chunk, inside
+from fieldflow.estimation.columns import Columns, recorded_behind
 from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.probes import CROSSING, SEARCH, WALKERS
 
@@ -77,17 +77,17 @@ class Coverage:
             raise self._failure(self.missed_weight if self.missed_weight.shift else missed)
         return math.hypot(error, missed.shift + missed.noise)
 
-    def values(self, observables: Sequence[str], periods: Periods) -> np.ndarray | None:
+    def values(self, columns: Columns) -> np.ndarray | None:
         """(probe, component), or None if the probes were stored without one of these."""
-        if all(SERIES + name in self.probes for name in observables):
-            return np.stack([*component_values(self.probes, observables, periods)], 1, dtype=float)
+        if all(SERIES + name in self.probes for name in recorded_behind(columns.observables)):
+            return np.stack([*columns.values(self.probes)], 1, dtype=float)
         return None
 
     def histogram(
         self, observables: Sequence[str], edges: Sequence[np.ndarray]
     ) -> np.ndarray | float:
         """The missed probability in each bin."""
-        values, missed = self.values(observables, {}), self.missed_weight
+        values, missed = self.values(Columns(observables, {}, {})), self.missed_weight
         if values is None or not missed.shift:
             return 0.0
         return np.histogramdd(values, edges, weights=missed.shares)[0]
@@ -127,7 +127,7 @@ class Coverage:
         """In words, by the observable in which the missed part differs most from the rest."""
         rest, places = self.shares * (missed.shares == 0), [(0.0, "")]
         for name in self.landmarks if rest.any() else ():
-            if (values := self.values([name], {})) is not None:
+            if (values := self.values(Columns([name], {}, {}))) is not None:
                 there, usual = (np.average(values[:, 0], weights=w) for w in (missed.shares, rest))
                 spread = np.sqrt(np.average(np.square(values[:, 0] - usual), weights=self.shares))
                 found, other = told_apart(there, usual, 3, "g"), told_apart(usual, there, 3, "g")

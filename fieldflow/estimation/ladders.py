@@ -15,6 +15,7 @@ from fieldflow.estimation.chunks import (
     Extended,
     column,
 )
+from fieldflow.estimation.columns import Columns
 from fieldflow.estimation.coverage import Coverage
 from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.mbar import Mbar
@@ -61,7 +62,9 @@ class Ladders(Chains):
         """Swaps make a ladder look mixed long before it is, so each replica is judged by itself."""
         _ = self.mbar
         super().check()
-        replicas = self.moments_under(lambda chunk: np.ones_like(chunk["energy"]))
+        replicas = self.moments_under(
+            self.columns(*self.series), lambda c: np.ones_like(c["energy"])
+        )
         for name, terms in zip(replicas.names, replicas.terms, strict=True):
             if (r_hat := split_r_hat(terms)) > MAX_R_HAT:
                 raise Withheld(
@@ -80,23 +83,24 @@ class Ladders(Chains):
         log_z, terms, ess = self.cold.log_z_terms()
         return log_z, terms.repeat(self.together, 0), ess
 
-    @cached_property
-    def moments(self) -> Moments:
+    def reduced(self, columns: Columns) -> Moments:
         """The free energies are estimates too, and their noise moves every weighted mean."""
         if self._unsolved:
-            return self.moments_under(self.weights_of)
-
-        def shares(chunk: Chunk) -> np.ndarray:
-            return self.mbar.shares(chunk["energy"])[1:]
-
-        both = self.moments_under(self.weights_of, also=shares)
+            return self.moments_under(columns)
+        both = self.moments_under(columns, also=self._hot_shares)
         own = len(both.names)
-        surplus = self.bins.means(shares(chunk) - 1 / self.together for chunk in self.chunks)
         slopes = np.linalg.solve(self.mbar.curvature[1:, 1:], both.covariance[own:, :own]).T
-        terms = both.terms[:own] + np.tensordot(slopes, surplus, 1)
+        terms = both.terms[:own] + np.tensordot(slopes, self._surplus, 1)
         return Moments(
             both.names, both.means[:own], both.covariance[:own, :own], terms, both.weights
         )
+
+    def _hot_shares(self, chunk: Chunk) -> np.ndarray:
+        return self.mbar.shares(chunk["energy"])[1:]
+
+    @cached_property
+    def _surplus(self) -> np.ndarray:
+        return self.bins.means(self._hot_shares(c) - 1 / self.together for c in self.chunks)
 
     @cached_property
     def _unsolved(self) -> bool:

@@ -13,6 +13,7 @@ import scipy  # which loads each submodule on its first use
 
 from fieldflow.estimation.chains import Chains
 from fieldflow.estimation.chunks import NOTES, PROBES, Chunk, Extended
+from fieldflow.estimation.columns import Columns
 from fieldflow.estimation.moments import Moments
 from fieldflow.estimation.weighted import WeightedDraws
 
@@ -27,8 +28,9 @@ def pool(draws: WeightedDraws, chains: Chains) -> "Pooled":
     """c is the ratio of their effective counts, over Z. A poor value only makes errors larger."""
     independent = chains.draws * chains.acceptance / (2 - chains.acceptance)
     log_c = math.log(max(1, independent) / draws.draws) - draws.rough_log_z
-    bounded = WeightedDraws(draws.system, [_bounded(chunk, log_c) for chunk in draws.chunks])
-    return Pooled(chains.system, chains.chunks, chains, bounded, log_c)
+    chunks = [_bounded(chunk, log_c) for chunk in draws.chunks]
+    bounded = WeightedDraws(draws.system, chunks, added=draws.added)
+    return Pooled(chains.system, chains.chunks, chains, bounded, log_c, added=chains.added)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,7 +67,7 @@ class Pooled(Chains):
         self.check_state_weights(state)
 
     def standard_error(self, terms: np.ndarray) -> float:
-        layout = self._rest.weights
+        layout = self._rest_weights
         held, drawn = np.split(terms.ravel(), [layout.size])
         of_chains = self.chains.standard_error(held.reshape(layout.shape)) * held.size
         return math.hypot(of_chains, self.bounded.standard_error(drawn) * drawn.size) / terms.size
@@ -73,16 +75,16 @@ class Pooled(Chains):
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         log_mean, terms, ess = self.bounded.log_z_terms()
         rest = self._rest_share
-        joined = _joined(rest / (1 - rest) * (self._rest.weights - 1), terms)
+        joined = _joined(rest / (1 - rest) * (self._rest_weights - 1), terms)
         return log_mean - math.log1p(-rest), joined, ess
 
     @cached_property
     def rough_log_z(self) -> float:
         return self.log_z_terms()[0]
 
-    @cached_property
-    def moments(self) -> Moments:
-        drawn, rest, share = self.bounded.moments, self._rest, self._rest_share
+    def reduced(self, columns: Columns) -> Moments:
+        drawn, share = self.bounded.reduced(columns), self._rest_share
+        rest = self.chains.moments_under(columns, self._weights_of_rest)
         gap = rest.means - drawn.means
         covariance = (1 - share) * (drawn.covariance + share * np.outer(gap, gap))
         chain_terms = share * (rest.terms + np.multiply.outer(gap, rest.weights - 1))
@@ -98,9 +100,12 @@ class Pooled(Chains):
     def _rest_share(self) -> float:
         return sum(self._left_to_chains(chunk).sum() for chunk in self.chunks) / self.chains.draws
 
+    def _weights_of_rest(self, chunk: Chunk) -> np.ndarray:
+        return self._left_to_chains(chunk) / self._rest_share
+
     @cached_property
-    def _rest(self) -> Moments:
-        return self.chains.moments_under(lambda c: self._left_to_chains(c) / self._rest_share)
+    def _rest_weights(self) -> np.ndarray:
+        return self.chains.bins.means(map(self._weights_of_rest, self.chunks))
 
 
 def _joined(*parts: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.chunks import Chunk, column, inside
 from fieldflow.estimation.digits import told_apart
+from fieldflow.estimation.memory import remembered
 from fieldflow.estimation.samples import MIN_ESS, Samples
 from fieldflow.estimation.weights import Weights
 
@@ -62,7 +63,7 @@ class WeightedDraws(Samples):
         return int(self._note("population"))
 
     def state_ess(self, state: str) -> float:
-        return self._by_state[state].effective
+        return self._by_state(state).effective
 
     def weights_of(self, chunk: Chunk) -> np.ndarray:
         with np.errstate(invalid="ignore"):
@@ -73,7 +74,7 @@ class WeightedDraws(Samples):
 
     def check_state_weights(self, state: str) -> None:
         super().check_state_weights(state)
-        if (tail := self._by_state[state].heavy_tail()) and not self._tail_is_from_counts(state):
+        if (tail := self._by_state(state).heavy_tail()) and not self._tail_is_from_counts(state):
             raise Withheld(f"within the state {state}, {tail}. {TAIL_REMEDY}", Cause.UNEVEN_WEIGHTS)
 
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
@@ -84,10 +85,9 @@ class WeightedDraws(Samples):
     def _overall(self) -> Weights:
         return Weights.of(self._log_weights(None), self.draws)
 
-    @cached_property
-    def _by_state(self) -> dict[str, Weights]:
-        states = self.states
-        return {state: Weights.of(self._log_weights(state), self.draws) for state in states}
+    @remembered
+    def _by_state(self, state: str) -> Weights:
+        return Weights.of(self._log_weights(state), self.draws)
 
     def _log_weights(self, state: str | None, divide_up_to: int = 1) -> Iterator[np.ndarray]:
         """Of each group that has draws in the state: their sum over the group's size.
@@ -95,6 +95,9 @@ class WeightedDraws(Samples):
         With `divide_up_to`, also over their number, or over that limit if it is less.
         """
         for chunk in self.chunks:
+            if self.group == 1:
+                yield chunk["log_weight"][... if state is None else inside(chunk, state)]
+                continue
             log_weight = chunk["log_weight"].reshape(-1, self.group)
             if state is not None:
                 members = inside(chunk, state).reshape(log_weight.shape)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -67,6 +68,10 @@ class Weights:
 
     def heavy_tail(self) -> str | None:
         """Weights far below sqrt(n) are harmless, and the tail's shape then says nothing."""
+        return self._heavy_tail
+
+    @cached_property
+    def _heavy_tail(self) -> str | None:
         if math.exp(self.largest.max() - self.log_mean) <= max(2, math.sqrt(self.count) / 10):
             return None
         limit = min(MAX_PARETO_K, 1 - 1 / math.log10(self.count))

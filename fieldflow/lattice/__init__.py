@@ -16,6 +16,7 @@ DOMAIN = Domain(
     },
     sections={"effective_potential": ".potential:EffectivePotential"},
     files=".products:write_curves",
+    reweighting=".reweighting:REWEIGHTING",
     pictures=".pictures:pictures",
     libraries=("numba",),
 )
