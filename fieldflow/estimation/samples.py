@@ -186,7 +186,8 @@ class Samples(Checked):
             raise Withheld("it did not vary over the draws, so its error is unknown")
         error = self.standard_error(terms)
         if self.coverage and (values := self.coverage.values(columns)) is not None:
-            error = self.error_with_missed(error, (values - means) @ slopes)
+            with np.errstate(invalid="ignore"):  # a probe with no weight may have no finite value
+                error = self.error_with_missed(error, (values - means) @ slopes)
         if effective_count(np.square(terms / error)) < MIN_DRAWS_BEHIND_ERROR:
             reason = "a handful of draws set its error bar. Take more draws, or train longer"
             raise Withheld(reason, Cause.RARE_EVENTS)

@@ -13,5 +13,6 @@ DOMAIN = Domain(
     files=".products:write_surfaces",
     pictures=".pictures:pictures",
     library=".library:members",
+    reweighting=".reweighting:REWEIGHTING",
     libraries=("openmm", "mdtraj"),
 )

@@ -32,13 +32,21 @@ class OpenMMTerm(nn.Module):
 
     def _evaluate(self, positions: Tensor) -> Tensor:
         geometries = positions.detach().permute(2, 0, 1).double().contiguous().cpu().numpy()
-        energies, forces = np.full(len(geometries), np.inf), np.zeros_like(geometries)
         with_forces = positions.requires_grad and torch.is_grad_enabled()
-        for index in np.flatnonzero(np.isfinite(geometries).all((1, 2))):
-            self.context.setPositions(geometries[index])
-            state = self.context.getState(energy=True, forces=with_forces)
-            energies[index] = plain(state.getPotentialEnergy())
-            if with_forces:
-                forces[index] = plain(state.getForces(asNumpy=True))
+        energies, forces = evaluate(self.context, geometries, with_forces)
         gradient = torch.from_numpy(-forces).to(positions).permute(1, 2, 0)
         return with_gradient(torch.from_numpy(energies).to(positions.device), positions, gradient)
+
+
+def evaluate(
+    context: openmm.Context, geometries: np.ndarray, with_forces: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Energies in kJ/mol of geometries (batch, atoms, 3), and their forces or else zeros."""
+    energies, forces = np.full(len(geometries), np.inf), np.zeros_like(geometries)
+    for index in np.flatnonzero(np.isfinite(geometries).all((1, 2))):
+        context.setPositions(geometries[index])
+        state = context.getState(energy=True, forces=with_forces)
+        energies[index] = plain(state.getPotentialEnergy())
+        if with_forces:
+            forces[index] = plain(state.getForces(asNumpy=True))
+    return energies, forces
