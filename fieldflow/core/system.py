@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.core.basins import Finder
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Composite, Flow
@@ -56,6 +57,15 @@ class Explorer:
 
 
 @dataclass(frozen=True)
+class Patience:
+    """For training that has no budget."""
+
+    good_enough: float = 0.05
+    """The mismatch at which more steps cost more than they save. This one means an ESS of 0.8."""
+    cooling_steps: int = 300
+
+
+@dataclass(frozen=True)
 class FlowRecipe:
     """How to make a flow for the system, and how it is best trained."""
 
@@ -78,6 +88,7 @@ class FlowRecipe:
     walkers: int = 64
     hottest: float = 1.0
     """Training cools from this multiple of the temperature."""
+    patience: Patience = Patience()
     setup_evaluations: int = 0
     """Configurations that were scored to build the system."""
 
@@ -139,6 +150,26 @@ class System:
         return attrgetter("system"), (self.definition,)
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """An estimate that needs a second run: this system's free energy less another's."""
+
+    name: str
+    """That of the second run's folder."""
+    other: Callable[[], "Definition"]
+    unit: float
+    """kT in the estimate's unit."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The samplers that a run uses unless it is told otherwise."""
+
+    methods: tuple[str, ...] = ("neural_is", "flow_mcmc", "neutra_mcmc")
+    last_resort: str = "annealed"
+    """It is added if the flow is too weak for those."""
+
+
 class Definition(Options):
     """A system as users write it, in a config's `system` block or in Python.
 
@@ -164,6 +195,18 @@ class Definition(Options):
 
     def prepare(self) -> None:
         """Run and check the user's code and files, before a run begins."""
+
+    def plan(self) -> Plan:
+        """This must not need the system to be built."""
+        return Plan()
+
+    def finder(self) -> Finder | None:
+        """For a system whose states a run can find by itself."""
+        return None
+
+    def comparisons(self) -> dict[str, Comparison]:
+        """By the names under which users ask for them."""
+        return {}
 
     def assumptions(self) -> list[str]:
         """What was taken as given, for the closing table."""

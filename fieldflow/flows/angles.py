@@ -64,22 +64,30 @@ class AngleSplines(Bijection):
         groups += [slice(self.chained, self.count)] * (self.count > self.chained)
         angles, log_det = z[:, :0], _log_normal(latent).sum(0)
         for group in groups:
-            features = harmonics(pad(angles, (0, self.chained - angles.shape[1])))
-            spline = self._spline(features, group, parameters)
+            so_far = pad(angles, (0, self.chained - angles.shape[1]))
+            prior = self.starting_density(so_far, group, is_learning=False)
+            spline = self._spline(harmonics(so_far), prior, group, parameters)
             angle, log_slope = spline.inverse(ndtr(latent[group]))
             angles, log_det = torch.cat([angles, angle.T.to(z)], 1), log_det + log_slope.sum(0)
         return torch.cat([angles, z[:, self.count :]], 1), log_det
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
         angles = (x[:, : self.count].T.double() + math.pi) % (2 * math.pi) - math.pi
-        features = harmonics(x[:, : self.chained])
-        spline = self._spline(features, slice(None), [*self.weights, *self.biases])
+        chained, every = x[:, : self.chained], slice(None)
+        prior = self.starting_density(chained, every, is_learning=True)
+        spline = self._spline(harmonics(chained), prior, every, [*self.weights, *self.biases])
         uniform, log_density = spline.forward(angles)
         latent = ndtri(uniform.clamp(1e-15, 1 - 1e-15))
         z = torch.cat([latent.T.to(x), x[:, self.count :]], 1)
         return z, (log_density - _log_normal(latent)).sum(0)
 
-    def _spline(self, features: Tensor, group: slice, parameters: list[Tensor]) -> Spline:
+    def starting_density(self, angles: Tensor, group: slice, is_learning: bool) -> Tensor:
+        """The log densities to which the network adds, (angles, batch or one, bins)."""
+        return self.prior[group]
+
+    def _spline(
+        self, features: Tensor, prior: Tensor, group: slice, parameters: list[Tensor]
+    ) -> Spline:
         """The distribution function of each angle in the group, (angles, batch, knots)."""
         first, second, last, *biases = (parameter[group] for parameter in parameters)
         scale = second.shape[1] ** -0.5
@@ -87,7 +95,7 @@ class AngleSplines(Bijection):
         hidden = silu(torch.baddbmm(biases[0], inputs, first * self.mask[group]))
         hidden = hidden + silu(torch.baddbmm(biases[1], hidden, second, alpha=scale))
         series = torch.baddbmm(biases[2], hidden, last, alpha=scale)
-        share = torch.baddbmm(self.prior[group], series, self.waves[group]).softmax(-1).double()
+        share = torch.baddbmm(prior, series, self.waves[group]).softmax(-1).double()
         share = share + UNIFORM_SHARE / BINS
         share = torch.cat([share, share[..., :1]], -1) / share.sum(-1, keepdim=True)
         cumulative = share.cumsum(-1) - (share + share[..., :1]) / 2

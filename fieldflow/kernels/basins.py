@@ -13,6 +13,7 @@ from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.local import normal_like
 
 STAGES, LOGIT_REACH = 64, 5.0
+RETURNS = 3  # from each walker, since one alone is now and then far too high
 
 
 class Basins(NamedTuple):
@@ -33,13 +34,13 @@ def weigh_basins(kernel: PulledBack, trace: Tensor, generator: torch.Generator) 
     either is wrong by more than b is below exp(-b).
     """
     latent = kernel.coordinates.inverse(trace.flatten(0, 1))[0].view_as(trace)
-    centres, log_prob = latent[:-2].mean(0).repeat(2, 1), kernel.inner.target
+    centres, log_prob = latent[: -1 - RETURNS].mean(0).repeat(1 + RETURNS, 1), kernel.inner.target
     noise = normal_like(latent[0], generator)
-    position = torch.cat([centres[: len(noise)] + noise, latent[-1]])
+    position = torch.cat([centres[: len(noise)] + noise, *latent[-RETURNS:]])
 
     logits = torch.linspace(-LOGIT_REACH, LOGIT_REACH, STAGES + 1, dtype=torch.float64)
     logits[0], logits[-1] = -math.inf, math.inf
-    both_ways = torch.stack([logits, -logits], 1).repeat_interleave(trace.shape[1], 1)
+    both_ways = torch.stack([logits, *[-logits] * RETURNS], 1).repeat_interleave(trace.shape[1], 1)
     fractions = both_ways.sigmoid().to(trace.device)
 
     def log_ratio(z: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ def weigh_basins(kernel: PulledBack, trace: Tensor, generator: torch.Generator) 
         total += rise * log_ratio(position)
         stage = replace(kernel.inner, target=partial(between, fraction))
         position, _ = stage.moved(position, kernel.stride, generator)
-    lower, upper = total.chunk(2)
+    lower, returns = total[: len(noise)], total[len(noise) :].view(RETURNS, -1)
+    upper = math.log(RETURNS) - (-returns.nan_to_num(*[math.inf] * 3)).logsumexp(0)
     found, _ = kernel.coordinates(position[: len(lower)])
-    unknown = math.inf
-    return Basins(lower.nan_to_num(*[-unknown] * 3), upper.nan_to_num(*[unknown] * 3), found)
+    return Basins(lower.nan_to_num(*[-math.inf] * 3), upper, found)

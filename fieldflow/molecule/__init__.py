@@ -5,6 +5,7 @@ from fieldflow.registry import Domain
 DOMAIN = Domain(
     kinds={"molecule": ".definition:Molecule"},
     layers={
+        "ring_angles": ".ring_angles:RingAngles",
         "ring_forms": ".ring_forms:RingForms",
         "torsions": "fieldflow.flows.angles:AngleSplines",
         "vibrations": "fieldflow.flows.given_angles:GivenAngles",

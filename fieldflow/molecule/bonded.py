@@ -9,7 +9,7 @@ import torch
 from scipy.ndimage import spline_filter
 from torch import Tensor, nn
 
-from fieldflow.molecule.formulas import b_spline, fourier, harmonic, harmonic_on_circle
+from fieldflow.molecule.compiled.formulas import b_spline, fourier, harmonic, harmonic_on_circle
 from fieldflow.molecule.geometry import angle, dihedral, distance
 from fieldflow.molecule.parameters import constant, parameter_table, plain
 

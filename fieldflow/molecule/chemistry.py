@@ -8,12 +8,13 @@ from pathlib import Path
 from openmm import app
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom
-from rdkit.Chem.EnumerateStereoisomers import EnumerateStereoisomers, StereoEnumerationOptions
+from rdkit.Chem.rdEnumerateStereoisomers import StereoEnumerationOptions, StereoisomerEnumerator
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.scope import MAX_ATOMS
 
 FORMATS = (".sdf", ".sd", ".mol", ".mol2")
+SMILES_FORMATS = (".smi", ".smiles")
 EMBEDDING_ATTEMPTS = 50
 LONGEST_SMILES = 20 * MAX_ATOMS
 
@@ -32,9 +33,9 @@ def from_smiles(smiles: str) -> Chem.Mol:
     return _embedded(_assigned(molecule, "smiles"), "smiles")
 
 
-def from_file(path: Path, text: str) -> tuple[Chem.Mol, dict[str, str]]:
+def from_file(path: Path, text: str, key: str) -> tuple[Chem.Mol, dict[str, str]]:
     """With all its hydrogens and coordinates in space, and what had to be added for that."""
-    key = f"structure: {path}"
+    key = f"{key}: {path}"
     if path.suffix.lower() == ".mol2":
         records = text.count("@<TRIPOS>MOLECULE")
         hint = ". It needs Tripos atom types. With GAFF's, give its topology too"
@@ -128,8 +129,7 @@ def _assigned(molecule: Chem.Mol, key: str) -> Chem.Mol:
     for (centre,) in molecule.GetSubstructMatches(Chem.MolFromSmarts("[$(P(=O)[O-,OH])]")):
         # Its two free oxygens differ only in how they are drawn.
         molecule.GetAtomWithIdx(centre).SetChiralTag(Chem.ChiralType.CHI_TETRAHEDRAL_CW)
-    options = StereoEnumerationOptions(maxIsomers=64, rand=0)
-    isomers = list(EnumerateStereoisomers(molecule, options))
+    isomers = list(StereoisomerEnumerator(molecule, StereoEnumerationOptions(maxIsomers=64)))
     possible = isomers if len(isomers) < 2 else list(islice(filter(_placed, isomers), 2))
     if len(possible) > 1:
         first, second = (Chem.MolToSmiles(Chem.RemoveHs(isomer)) for isomer in possible)

@@ -1,7 +1,8 @@
 """A molecule as users describe it."""
 
+import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,22 +19,26 @@ from pydantic import (
 )
 from torch import Tensor, nn
 
+from fieldflow.core.basins import Basins, Finder
 from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
 from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
-from fieldflow.core.system import Definition, System
-from fieldflow.molecule import parts
-from fieldflow.molecule.chemistry import from_smiles
+from fieldflow.core.system import Comparison, Definition, Plan, System
+from fieldflow.molecule import chemistry, parts
+from fieldflow.molecule.conformer_files import write_conformers
+from fieldflow.molecule.conformers import Minima, find_conformers
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.misread.systems import misreadings
 from fieldflow.molecule.models import MMFF, from_force_field, from_mmff, from_topology
-from fieldflow.molecule.observables import observables
+from fieldflow.molecule.observables import KJ_PER_KCAL, observables
 from fieldflow.molecule.parameters import plain, with_autograd
 from fieldflow.molecule.scope import Model, refuse
 from fieldflow.molecule.shapes import Gyration, Rmsd
+from fieldflow.molecule.skeleton import MOST_LABELLINGS
 from fieldflow.molecule.structures import Structure, read_structure, read_trajectory
+from fieldflow.molecule.vacuum import in_vacuum
 from fieldflow.molecule.variables import Atoms, select
 
 GAS_CONSTANT = 0.00831446261815324  # kJ / (mol K)
@@ -62,6 +67,10 @@ Solvent = Annotated[
     Literal["vacuum", "hct", "obc1", "obc2", "gbn2"],
     BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
 ]
+
+
+def _strain(unit: float, population: float) -> float:
+    return -unit * math.log(population)
 
 
 class Variable(Options):
@@ -108,6 +117,7 @@ class Molecule(Definition):
     states: dict[Name, Annotated[dict[str, tuple[Real, Real]], Field(min_length=1)]] = Field(
         default_factory=dict
     )
+    pose: File | None = None
     free_amides: Annotated[bool | tuple[str, ...], OneOrMore] | None = None
     given: InstanceOf[Model] | None = Field(default=None, exclude=True, repr=False)
 
@@ -126,6 +136,8 @@ class Molecule(Definition):
     def _load(self) -> Self:
         reuse_freed_memory()
         _ = self.mechanics, self._misreadings
+        if self.pose and not self.finder():
+            raise ValueError(f"pose: its strain needs conformers, but {self._why_no_conformers}")
         return self
 
     @cached_property
@@ -155,7 +167,7 @@ class Molecule(Definition):
     def _structure(self) -> Structure:
         if self.structure:
             return read_structure(self.structure)
-        return Structure.of(from_smiles(self.smiles or ""), {})
+        return Structure.of(chemistry.from_smiles(self.smiles or ""), {})
 
     @cached_property
     @with_autograd
@@ -170,10 +182,11 @@ class Molecule(Definition):
     def prepare(self) -> None:
         """Misread input is refused here and not on loading, so that stored runs still open."""
         refuse(self._misreadings)
+        _ = self.forms.pose
 
     @cached_property
     def forms(self) -> parts.Forms:
-        return parts.Forms(self.model.system, self.mechanics)
+        return parts.Forms(self.mechanics, self.pose)
 
     def build(self) -> System:
         return self._system(self.mechanics)
@@ -199,6 +212,47 @@ class Molecule(Definition):
             parts.kernels(mechanics, ensemble),
         )
 
+    def plan(self) -> Plan:
+        """NeuTra flips no ring or amide, and would take half of a small molecule's run to fail."""
+        ending = self.structure.suffix.lower() if self.structure else None
+        has_bond_orders = (
+            self.smiles is not None or ending in chemistry.FORMATS + chemistry.SMILES_FORMATS
+        )
+        return Plan(("neural_is", "flow_mcmc"), "tempering") if has_bond_orders else Plan()
+
+    def finder(self) -> Finder | None:
+        if self.states or (labellings := self.forms.labellings) is None:
+            return None
+        mechanics, forms = self.mechanics, self.forms
+
+        def find(configurations: Tensor, weights: Tensor) -> Basins:
+            minima = Minima(mechanics, labellings, forms.mirror_labels)
+            return find_conformers(minima, forms.pose, configurations, weights)
+
+        def write(*arguments: Any) -> None:
+            write_conformers(self.model, mechanics, forms.mirror_labels, *arguments)
+
+        units = self._units if self.pose else {}
+        strains = {f"strain{name}": partial(_strain, unit) for name, unit in units.items()}
+        return Finder("conformer", tuple(mechanics.shape_dihedrals), find, write, strains)
+
+    @property
+    def _why_no_conformers(self) -> str:
+        if self.states:
+            return "states are named"
+        return f"the molecule has over {MOST_LABELLINGS} symmetric labellings"
+
+    def comparisons(self) -> dict[str, Comparison]:
+        return {
+            f"solvation_free_energy{name}": Comparison("vacuum", partial(in_vacuum, self), unit)
+            for name, unit in self._units.items()
+        }
+
+    @property
+    def _units(self) -> dict[str, float]:
+        """kT in each, by the ending of an estimate's name."""
+        return {"": 1.0, "_kj_mol": self.kt, "_kcal_mol": self.kt / KJ_PER_KCAL}
+
     @property
     def kt(self) -> float:
         """In kJ/mol."""
@@ -216,13 +270,15 @@ class Molecule(Definition):
 
     @property
     def surfaces(self) -> tuple[tuple[str, ...], ...]:
-        """Profiles of the backbone, side chains and any torsion in a state; Ramachandran plots."""
-        torsions = self.mechanics.torsions
-        used = {name for intervals in self.states.values() for name in intervals}
+        """Profiles of the user's variables, the puckers and the main torsions, and phi-psi maps."""
+        torsions, variables = self.mechanics.torsions, self.mechanics.variables
         pairs = [(phi, phi.replace("phi", "psi")) for phi in torsions if phi.startswith("phi_")]
-        usual = {name for name in torsions if name.startswith(("phi", "psi", "chi"))}
-        singles = [(name,) for name in torsions if name in used | usual or not pairs]
-        return (*singles, *(pair for pair in pairs if pair[1] in torsions))
+        used = [name for intervals in self.states.values() for name in intervals]
+        puckers = [name for name in variables.names if name not in variables.atoms]
+        usual = (name for name in torsions if name.startswith(("phi", "psi", "chi")) or not pairs)
+        telling = sorted(usual, key=lambda name: name not in self.mechanics.shape_dihedrals)
+        singles = dict.fromkeys([*self.variables, *used, *puckers, *telling])
+        return (*((name,) for name in singles), *(pair for pair in pairs if pair[1] in torsions))
 
     def configurations_in(self, source: Any) -> Any:
         if isinstance(source, Path) and source.suffix.lower() != ".npy":
@@ -234,9 +290,13 @@ class Molecule(Definition):
         kept = [name for name in ("stereocentres", "isomers") if rows[name].startswith("kept")]
         return [f"{name.capitalize()} {rows[name]}" for name in [*kept, *rows.keys() & {"folds"}]]
 
+    def caveats(self) -> list[str]:
+        is_lacking = not (self.states or self.finder())
+        return [f"no conformers are listed, since {self._why_no_conformers}"] * is_lacking
+
     def input_files(self) -> list[Path]:
         local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
-        named = [self.structure, self.topology, *self.parameters, *local]
+        named = [self.structure, self.topology, self.pose, *self.parameters, *local]
         named += [variable.rmsd for variable in self.variables.values()]
         return with_includes(path for path in named if path)
 

@@ -33,7 +33,7 @@ class Dynamics(LocalKernel):
         return replace(super().heated(target, temperature), temperature=temperature)
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
-        from fieldflow.molecule.compiled import trajectory
+        from fieldflow.molecule.compiled.calls import trajectory
 
         own = self.mechanics.like(state.position)
         coordinates, start = own.coordinates, own.coordinates(state.position)

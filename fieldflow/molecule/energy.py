@@ -87,7 +87,7 @@ class Energy(nn.Module):
         return sum((term(positions) for term in self.terms), zero)
 
     def _by_loops(self, positions: Tensor) -> Tensor:
-        from fieldflow.molecule.compiled import energy_and_gradient
+        from fieldflow.molecule.compiled.calls import energy_and_gradient
 
         with_slope = positions.requires_grad and torch.is_grad_enabled()
         energy, gradient = energy_and_gradient(self.tables, positions, with_slope)

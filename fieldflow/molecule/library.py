@@ -9,9 +9,10 @@ from typing import Any
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.library import Member
+from fieldflow.molecule.chemistry import SMILES_FORMATS
 from fieldflow.molecule.structures import reading
 
-SMILES_FORMATS, SDF_FORMATS, MOL2_FORMAT = (".smi", ".smiles"), (".sdf", ".sd"), ".mol2"
+SDF_FORMATS, MOL2_FORMAT = (".sdf", ".sd"), ".mol2"
 SDF_END, MOL2_START = "$$$$", "@<TRIPOS>MOLECULE"
 
 # The part between bars is a CXSMILES extension. A tab ends the name, since more columns may follow.

@@ -17,8 +17,10 @@ from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.chemistry import double_bonds_of
 from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.energy import Energy
+from fieldflow.molecule.minimiser import Minimised, minimised
 from fieldflow.molecule.parameters import OnDevices, constant, with_autograd
 from fieldflow.molecule.scope import Model, bond_graph, label
+from fieldflow.molecule.skeleton import shape_dihedrals
 from fieldflow.molecule.stereo import (
     Stereochemistry,
     amides,
@@ -27,7 +29,7 @@ from fieldflow.molecule.stereo import (
     stereocentres,
 )
 from fieldflow.molecule.tree import TORSION, Tree
-from fieldflow.molecule.variables import Atoms, States, Variables, named_torsions
+from fieldflow.molecule.variables import Atoms, States, Variables, named_torsions, ring_variables
 
 PROBES = 6
 WIDEST_SOFT_STEP = 0.25  # radians
@@ -52,14 +54,17 @@ class Mechanics(OnDevices):
         self.is_regrouped = model.regrouped_from is not None
         tree, given = Tree(graph), torch.tensor(model.positions)[..., None]
         self.torsions = named_torsions(model, graph)
-        for name in variables.keys() & {"energy", *self.torsions}:
-            raise InputError(f"variables.{name}: that name is taken. Choose another")
-        own = {name: on(model, f"variables.{name}") for name, on in variables.items()}
-        self.variables = Variables(self.torsions | own, states)
         self.energy = Energy(model.system, _probes(tree, given, open_bonds(graph)))
         self.given_energy = self.energy(given).item()
 
         relaxed = self._relax(given)
+        self.relaxed = constant(relaxed)
+        own = self.torsions | ring_variables(model, graph, relaxed, self.torsions)
+        self.shape_dihedrals = shape_dihedrals(graph, relaxed, own)
+        for name in variables.keys() & {"energy", *Variables(own, {}).names}:
+            raise InputError(f"variables.{name}: that name is taken. Choose another")
+        own |= {name: on(model, f"variables.{name}") for name, on in variables.items()}
+        self.variables = Variables(own, states)
         rigid = self._rigid_bonds(model, tree, relaxed, freed)
         self.stereo = Stereochemistry(graph, relaxed, [(min(b), max(b)) for b in rigid])
         self.stereocentres = stereocentres(graph, self.stereo.centres)
@@ -72,6 +77,10 @@ class Mechanics(OnDevices):
         """U / kT. A clash or another stereoisomer gives infinity, never NaN."""
         energy = self.energy(positions, in_loops=True) / self.kt
         return torch.where(self.stereo(positions) & energy.isfinite(), energy, math.inf)
+
+    @with_autograd
+    def minimised(self, positions: Tensor) -> Minimised:
+        return minimised(lambda _, x: self.energy(x, in_loops=True), self.graph, positions)
 
     def is_possible(self, points: Tensor) -> Tensor:
         positions = self.coordinates(points)
@@ -97,11 +106,11 @@ class Mechanics(OnDevices):
     def to_listed(self, positions: Tensor) -> Tensor:
         return (take(positions, self.order) if self.is_regrouped else positions).permute(2, 0, 1)
 
-    def gradients(self, points: Tensor) -> Tensor:
+    def gradients(self, points: Tensor, in_loops: bool = False) -> Tensor:
         """Of the energy, with respect to the coordinates."""
         parts = (
-            value_and_gradient(lambda x: self.energy(self.coordinates(x)), part)[1]
-            for part in points.split(32)
+            value_and_gradient(lambda x: self.energy(self.coordinates(x), in_loops), part)[1]
+            for part in points.split(256 if in_loops else 32)
         )
         return torch.cat(list(parts))
 

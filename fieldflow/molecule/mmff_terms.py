@@ -6,7 +6,7 @@ import openmm
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule import formulas
+from fieldflow.molecule.compiled import formulas
 from fieldflow.molecule.geometry import angle, dihedral, distance
 from fieldflow.molecule.pairs import PairTerm
 from fieldflow.molecule.parameters import constant

@@ -9,7 +9,7 @@ import openmm
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.formulas import nonbonded
+from fieldflow.molecule.compiled.formulas import nonbonded
 from fieldflow.molecule.parameters import constant, parameter_table
 
 COULOMB = 138.935457644  # kJ nm / (mol e^2)

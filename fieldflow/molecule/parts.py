@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
-import openmm
 import torch
 from torch import Tensor
 
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.core.observables import States, nowhere
-from fieldflow.core.system import Explorer, FlowRecipe, Folding, Kernels
+from fieldflow.core.system import Explorer, FlowRecipe, Folding, Kernels, Patience
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Whitening
 from fieldflow.kernels.ladder import SPACING
@@ -21,12 +21,17 @@ from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.first_flow import first_flow
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import with_autograd
+from fieldflow.molecule.poses import NearPose, relaxed_pose
 from fieldflow.molecule.scope import refuse
 from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds, with_images
+from fieldflow.molecule.skeleton import labellings
 from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
+POSE_TURN = 11  # one walker in so many starts in the pose. A prime stays out of step with the forms
+# Conformers are common ones, which an ESS near 0.3 serves: 100 steps cost as much as 1e5 draws.
+FOR_CONFORMERS = Patience(good_enough=0.2, cooling_steps=100)
 FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
 MELTING = 2.25  # times the temperature, at which folds are gone
 
@@ -66,15 +71,30 @@ def ensemble(mechanics: Mechanics, atoms: int, misreadings: list[str]) -> Ensemb
 
 @dataclass
 class Forms:
-    """The forms of the molecule's rings, and its mirror symmetry. Each is found on first use."""
+    """The molecule's ring forms, symmetries and pose. Each is found on first use."""
 
-    system: openmm.System
     mechanics: Mechanics
+    pose_file: Path | None = None
+
+    @cached_property
+    def labellings(self) -> Tensor | None:
+        return labellings(self.mechanics.graph, self.mechanics.stereo, self.mechanics.relaxed)
+
+    @cached_property
+    @with_autograd
+    def pose(self) -> Tensor | None:
+        return relaxed_pose(self.pose_file, self.mechanics) if self.pose_file else None
+
+    @cached_property
+    def near_pose(self) -> NearPose | None:
+        if self.pose is None or self.labellings is None:
+            return None
+        return NearPose(self.mechanics, self.labellings, self.pose)
 
     @cached_property
     @with_autograd
     def seeds(self) -> Seeds | None:
-        return ring_seeds(self.system, self.mechanics)
+        return ring_seeds(self.mechanics)
 
     @property
     def folds(self) -> list[Folds]:
@@ -91,8 +111,12 @@ class Forms:
         return [NearestForm(site, self.mechanics.coordinates.reference) for site in self.folds]
 
     def contain(self, points: Tensor) -> Tensor:
-        """Whether each form of each ring is the nearest one, (batch, forms)."""
-        sites = (site.like(points)(points) for site in self.nearest)
+        """Whether each form of each ring is the nearest one, and whether the pose is near."""
+        sites = [site.like(points)(points) for site in self.nearest]
+        if self.near_pose:
+            sites.append(
+                self.near_pose.like(points)(self.mechanics.like(points).coordinates(points))
+            )
         return torch.cat([nowhere(points), *sites], 1)
 
 
@@ -120,7 +144,10 @@ def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
         whitening = preconditioner(mechanics).to(points)
         seeds = forms.seeds and with_images(forms.seeds, coordinates, images)
-        return explore(target, states.contain, coordinates, whitening, points, seeds, generator)
+        points = explore(target, states.contain, coordinates, whitening, points, seeds, generator)
+        if forms.pose is not None:
+            points[POSE_TURN - 1 :: POSE_TURN] = coordinates.inverse(forms.pose).to(points)
+        return points
 
     return Explorer(starting_points, images, folding=folding(mechanics))
 
@@ -146,12 +173,14 @@ def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:
         sector = (SECTORS * (points[:, :torsions, None] / (2 * math.pi))).floor() % SECTORS
         return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
 
+    is_survey = not (states.names or folding(mechanics))
     return FlowRecipe(
         build,
         stored_numbers=100,
         compiles=False,  # torsion by torsion, its graph takes minutes to compile
         walkers=128,
-        hottest=3.0,
+        hottest=1.5 if is_survey else 3.0,
+        patience=FOR_CONFORMERS if is_survey else Patience(),
         setup_evaluations=mechanics.evaluations,
         rare_share=RARE_STATES_SHARE / max(1, len(states.names) - 1),
         regions=sectors,

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import cast
 
+import torch
 from matplotlib.axes import Axes
 
+from fieldflow.core.observables import population
 from fieldflow.estimation.samples import Samples
 from fieldflow.molecule.definition import Molecule
+from fieldflow.molecule.drawings import balls_and_sticks, formula
+from fieldflow.pipeline.found_states import FoundStates
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.stored import StoredRun
 from fieldflow.report.canvas import COLOURS, Picture, band, picture
@@ -18,7 +22,13 @@ MOST_PANELS = 12
 
 def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]:
     results, molecule = run.results, cast(Molecule, run.system)
-    if names := [name for name in results.quantities if name.startswith("delta_f.")]:
+    if molecule.model.chemistry:
+        caption = "With the names of its heavy atoms. Hydrogens keep their places in the numbering."
+        panels = [partial(formula, molecule.model.chemistry)]
+        yield picture("The molecule", caption, list(panels), row_height=3.2)
+    if run.found:
+        yield _conformers(molecule, run.found, results)
+    if molecule.states and (names := [n for n in results.quantities if n.startswith("delta_f.")]):
         yield picture(
             "State free energies",
             f"Above the state {next(iter(molecule.states))}, with one standard error."
@@ -38,10 +48,21 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
         )
     if singles := [names[0] for names in molecule.surfaces if len(names) == 1]:
         yield picture(
-            "Torsion profiles",
+            "Profiles",
             "Bands are one standard error, and bins with too few draws are left out.",
             [partial(_profile, passed, name) for name in singles[:MOST_PANELS]],
         )
+
+
+def _conformers(molecule: Molecule, found: FoundStates, results: Results) -> Picture:
+    frames = torch.from_numpy(found.basins.configurations[list(found.listed[:MOST_PANELS])])
+    answers, mechanics, panels = results.estimates, molecule.mechanics, []
+    for name, positions in zip(found.names, mechanics.from_listed(frames).unbind(2), strict=False):
+        share = answers.get(population(name))
+        title = f"{name}: {'withheld' if share.reason else share}" if share else name
+        panels.append(partial(balls_and_sticks, mechanics.graph, positions.numpy(), title))
+    caption = "The heaviest, each at its lowest minimum, with its population."
+    return picture("Conformers", caption, list(panels), columns=4, row_height=2.0)
 
 
 def _free_energy(results: Results, name: str, axes: Axes) -> None:
@@ -70,5 +91,7 @@ def _profile(passed: Mapping[str, Samples], name: str, axes: Axes) -> None:
     for method, samples in passed.items():
         (angle,), value, error = samples.surface(name)
         band(axes, angle, value, error, method)
-    axes.set(xlabel=f"{name} (degrees)", ylabel="free energy (kT)", xticks=TICKS)
+    axes.set(xlabel=name, ylabel="free energy (kT)")
+    if name in samples.system.observables.angles:
+        axes.set(xlabel=f"{name} (degrees)", xticks=TICKS)
     axes.legend()

@@ -6,18 +6,21 @@ from itertools import combinations
 from typing import NamedTuple
 
 import networkx as nx
-import openmm
 import torch
 from torch import Tensor
 
 from fieldflow.core.indexing import take
 from fieldflow.molecule.coordinates import Coordinates, wrap
+from fieldflow.molecule.form_search import HIGHEST, FormSearch
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import OnDevices, constant
-from fieldflow.molecule.rings import HIGHEST, FormSearch, Site, are_alike, flexible_sites, measure
+from fieldflow.molecule.rings import Site, are_alike, flexible_sites, measure
+from fieldflow.molecule.valleys import least_covered, wandering
 
-MOST_COMBINATIONS, MOST_FOLDS = 256, 16
-TELLS_APART = math.radians(20)
+MOST_COMBINATIONS = 256
+MOST_FOLDS, FOLDS_TIMES_COLUMNS = 48, 3000  # the flow's cost grows with both
+GLIDING_MINIMA, SHAPES_PER_MINIMUM = 4, 4  # a site with fewer minima has no valley
+TELLS_APART = 0.7  # of the widest gap between two forms
 REACH = 4  # in bonds from a ring system: the atoms that feel its form
 
 
@@ -55,13 +58,13 @@ class Seeds(NamedTuple):
     """Those that make a form."""
 
 
-def ring_seeds(system: openmm.System, mechanics: Mechanics) -> Seeds | None:
+def ring_seeds(mechanics: Mechanics) -> Seeds | None:
     """None if no ring has a second form."""
     coordinates = mechanics.coordinates
     given = coordinates(coordinates.reference[None])
     if not (sites := flexible_sites(mechanics.graph, given)):
         return None
-    search = FormSearch(system, mechanics, sites, given)
+    search = FormSearch(mechanics, sites, given)
     forms, complete = zip(*map(search.forms, sites), strict=True)
     if not any(len(found) > 1 for site, found in zip(sites, forms, strict=True) if site.rings):
         return None
@@ -75,9 +78,27 @@ def ring_seeds(system: openmm.System, mechanics: Mechanics) -> Seeds | None:
         offsets[:, share] = own[choice][:, share]
         if len(found) > 1 and site.folds:
             own, columns = own[:MOST_FOLDS], _near(mechanics, site, share)
-            folds.append(Folds(own, columns, _telling_torsions(coordinates, own, columns)))
+            telling = _telling_torsions(coordinates, own, columns)
+            folds.append(_with_valleys(search, site, Folds(own, columns, telling)))
     possible = mechanics.is_possible(coordinates.reference + offsets)
     return Seeds(offsets[possible], all(complete), folds, search.dihedrals)
+
+
+def _with_valleys(search: FormSearch, site: Site, folds: Folds) -> Folds:
+    """Their number does not depend on the dynamics, so a checkpoint fits on any machine."""
+    mechanics, minima = search.mechanics, len(folds.offsets)
+    coordinates, affordable = mechanics.coordinates, FOLDS_TIMES_COLUMNS // len(folds.columns)
+    count = min(MOST_FOLDS, affordable, SHAPES_PER_MINIMUM * minima) - minima
+    if (
+        count <= 0
+        or (minima < GLIDING_MINIMA and min(map(len, site.rings)) > 5)
+        or mechanics.energy.bridged
+    ):
+        return folds
+    visited = wandering(mechanics, points := coordinates.reference + folds.offsets)
+    chosen = least_covered(points[:, folds.telling], visited[:, folds.telling], count)
+    floors = coordinates.inverse(search.floors(site, coordinates(visited[chosen])))
+    return folds._replace(offsets=torch.cat([folds.offsets, wrap(floors - coordinates.reference)]))
 
 
 def with_images(
@@ -125,7 +146,7 @@ def _telling_torsions(coordinates: Coordinates, offsets: Tensor, columns: list[i
     for first, second in combinations(offsets, 2):
         gaps = wrap(first - second).abs()
         widest = torsions[int(gaps[torsions].argmax())]
-        if not (gaps[telling] > min(TELLS_APART, gaps[widest].item() / 2)).any():
+        if not (gaps[telling] > TELLS_APART * gaps[widest]).any():
             telling.append(widest)
     return telling
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fieldflow.core.errors import InputError
 from fieldflow.core.indexing import take
 from fieldflow.molecule.parameters import constant
-from fieldflow.molecule.scope import Model, bond_graph, label
+from fieldflow.molecule.scope import Model, bond_graph, label, topology_graph
 from fieldflow.molecule.structures import read_structure
 from fieldflow.molecule.variables import matching
 
@@ -38,18 +38,13 @@ class Rmsd(nn.Module):
         super().__init__()
         graph = bond_graph(model)
         heavy = [atom for atom in model.listing.order if graph.nodes[atom]["z"] != 1]
-        graph, pose = graph.subgraph(heavy), _heavy_atoms(model, path, heavy, key)
-        atoms = list(model.topology.atoms())
-        for first, second in graph.edges:
-            usual = torch.tensor(model.positions[first] - model.positions[second]).norm()
-            if not abs((pose[first] - pose[second]).norm() - usual) < BOND_TOLERANCE:
-                raise InputError(
-                    f"{key}: in {path}, {label(atoms[first])} and {label(atoms[second])} are not "
-                    "bonded. Its heavy atoms must be in the molecule's order"
-                )
-        same = nx.vf2pp_all_isomorphisms(graph, graph, node_label="z")
+        graph = graph.subgraph(heavy)
+        pose, theirs = _heavy_atoms(model, path, graph, heavy, key)
+        same = nx.vf2pp_all_isomorphisms(graph, theirs, node_label="z")
         if len(labellings := list(islice(same, MOST_LABELLINGS + 1))) > MOST_LABELLINGS:
             raise InputError(f"{key}: the molecule has over {MOST_LABELLINGS} symmetric labellings")
+        if not labellings:
+            raise InputError(f"{key}: {path} is another molecule")
         poses = torch.stack([torch.stack([pose[swap[a]] for a in heavy]) for swap in labellings])
         self.atoms, self.poses = (
             constant(torch.tensor(heavy)),
@@ -68,13 +63,15 @@ class Rmsd(nn.Module):
         return (squares.clamp(min=0) / len(x)).sqrt().to(positions.dtype)
 
 
-def _heavy_atoms(model: Model, path: Path, heavy: list[int], key: str) -> dict[int, Tensor]:
-    """The pose's positions by atom. Its hydrogens may be missing, or in any order."""
-    try:
-        structure = read_structure(path)
-    except InputError as error:
-        raise InputError(str(error).replace("structure", key, 1)) from None
+def _heavy_atoms(
+    model: Model, path: Path, graph: nx.Graph, heavy: list[int], key: str
+) -> tuple[dict[int, Tensor], nx.Graph]:
+    """The pose's positions by atom, and its bonds. Hydrogens may be missing, or in any order."""
+    structure = read_structure(path, key=key)
     positions = torch.tensor(structure.positions)
+    if structure.chemistry and structure.topology:
+        own = topology_graph(structure.topology)
+        return dict(enumerate(positions)), own.subgraph(a for a, z in own.nodes(data="z") if z != 1)
     if structure.topology is not None:
         elements = (atom.element for atom in structure.topology.atoms())
         positions = positions[[not element or element.atomic_number != 1 for element in elements]]
@@ -84,4 +81,12 @@ def _heavy_atoms(model: Model, path: Path, heavy: list[int], key: str) -> dict[i
         raise InputError(
             f"{key}: {path} has {len(positions)} heavy atoms, and the molecule has {len(heavy)}"
         )
-    return dict(zip(heavy, positions, strict=True))
+    pose, atoms = dict(zip(heavy, positions, strict=True)), list(model.topology.atoms())
+    for first, second in graph.edges:
+        usual = torch.tensor(model.positions[first] - model.positions[second]).norm()
+        if not abs((pose[first] - pose[second]).norm() - usual) < BOND_TOLERANCE:
+            raise InputError(
+                f"{key}: in {path}, {label(atoms[first])} and {label(atoms[second])} are not "
+                "bonded. Its heavy atoms must be in the molecule's order"
+            )
+    return pose, graph

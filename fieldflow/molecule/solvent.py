@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.indexing import materialised
-from fieldflow.molecule import formulas
+from fieldflow.molecule.compiled import formulas
 from fieldflow.molecule.pairs import COULOMB, PairTerm, off_diagonal
 from fieldflow.molecule.parameters import constant, parameter_table, plain
 

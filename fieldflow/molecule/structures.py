@@ -59,18 +59,18 @@ def reading(path: Path | str, key: str) -> Iterator[None]:
         raise InputError(f"{key}: {path} cannot be read ({cause})") from None
 
 
-def read_structure(path: Path, has_topology: bool = False) -> Structure:
+def read_structure(path: Path, has_topology: bool = False, key: str = "structure") -> Structure:
     suffix = path.suffix.lower()
     if suffix not in FORMATS:
-        raise InputError(f"structure: {path} should end in one of {', '.join(FORMATS)}")
-    with reading(path, "structure"):
+        raise InputError(f"{key}: {path} should end in one of {', '.join(FORMATS)}")
+    with reading(path, key):
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if not text.strip():
-            raise InputError(f"structure: {path} is empty")
+            raise InputError(f"{key}: {path} is empty")
         if suffix == ".mol2" and has_topology:
             return Structure(_mol2_positions(text))
         if suffix in chemistry.FORMATS:
-            return Structure.of(*chemistry.from_file(path, text))
+            return Structure.of(*chemistry.from_file(path, text, key))
         if suffix == ".gro":
             gro = _read_gro(text)
             names = [(str(n), "", a) for n, a in zip(gro.residueIds, gro.atomNames, strict=True)]
@@ -81,13 +81,24 @@ def read_structure(path: Path, has_topology: bool = False) -> Structure:
             return Structure(np.array(plain(crd.positions)), names=names)
         if suffix in AMBER_FORMATS:
             return Structure(np.array(plain(app.AmberInpcrdFile(str(path)).positions)))
-        return _read_with_topology(path, text, is_pdb=suffix in (".pdb", ".ent"))
+        return _read_with_topology(f"{key}: {path}", text, is_pdb=suffix in (".pdb", ".ent"))
 
 
 def read_trajectory(path: Path, topology: app.Topology) -> np.ndarray:
     """Positions (frames, atoms, 3) in nm, from a file with the topology's atoms in their order."""
     with reading(path, "fit.samples"):
         return mdtraj.load(str(path), top=mdtraj.Topology.from_openmm(topology)).xyz
+
+
+def pdb_text(topology: app.Topology, frames: np.ndarray) -> str:
+    """OpenMM writes insertion codes, which MDTraj drops. VS is MDTraj's name for no element."""
+    text = io.StringIO()
+    for number, positions in enumerate(frames, 1):
+        app.PDBFile.writeModel(
+            topology, 10 * positions, text, number, keepIds=True, extraParticleIdentifier="VS"
+        )
+    app.PDBFile.writeFooter(topology, text)
+    return text.getvalue()
 
 
 def _mol2_positions(text: str) -> np.ndarray:
@@ -104,17 +115,17 @@ def _read_gro(text: str) -> app.GromacsGroFile:
         return app.GromacsGroFile(str(trimmed))
 
 
-def _read_with_topology(path: Path, text: str, is_pdb: bool) -> Structure:
+def _read_with_topology(file_name: str, text: str, is_pdb: bool) -> Structure:
     records = [line for line in text.splitlines() if line.startswith(("ATOM", "HETATM"))]
     if not records:
-        raise InputError(f"structure: {path} has no ATOM or HETATM records in UTF-8 text")
+        raise InputError(f"{file_name} has no ATOM or HETATM records in UTF-8 text")
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         renamed = UNKNOWN_TO_OPENMM.sub(lambda match: PARENTS[match[0]], text)
         file = (app.PDBFile if is_pdb else app.PDBxFile)(io.StringIO(renamed))
     if any("duplicate atom" in str(complaint.message) for complaint in complaints):
         raise InputError(
-            f"structure: {path} has atoms of the same name in one residue, and OpenMM keeps only "
+            f"{file_name} has atoms of the same name in one residue, and OpenMM keeps only "
             "one of each. Give them distinct names"
         )
     models, atoms = file.getNumFrames(), list(file.topology.atoms())

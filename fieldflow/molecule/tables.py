@@ -1,14 +1,14 @@
 """A molecule's torch terms as plain arrays, with a row for each term, for the compiled loops."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
-from fieldflow.molecule.formulas import Solvent
+from fieldflow.molecule.compiled.formulas import Solvent
+from fieldflow.molecule.compiled.layout import Stiff, Tables, Terms
 from fieldflow.molecule.mmff_terms import (
     BEND,
     OUT_OF_PLANE,
@@ -23,40 +23,6 @@ from fieldflow.molecule.pairs import Nonbonded
 from fieldflow.molecule.solvent import GeneralizedBorn
 
 VACUUM = Solvent(1.0, 1.0, 0.0, 0.0, 0.0, False, False, False)
-
-
-class Terms(NamedTuple):
-    atoms: np.ndarray
-    """For each term, its atoms and then any other whole numbers."""
-    values: np.ndarray
-
-
-class Stiff(NamedTuple):
-    """The terms that dynamics gives shorter steps. The last three are MMFF's."""
-
-    bonds: Terms
-    angles: Terms
-    impropers: Terms
-    stretches: Terms
-    bends: Terms
-    out_of_plane: Terms
-
-
-class Tables(NamedTuple):
-    stiff: Stiff
-    torsions: Terms
-    """Each has its number of orders after its atoms."""
-    maps: Terms
-    """Each has its grid's size and first place after its eight atoms. The values are all grids."""
-    pairs: np.ndarray
-    """For each pair i > j, row by row: the arguments of `nonbonded`. It may have no rows."""
-    buffered_pairs: np.ndarray
-    """The same for `buffered`."""
-    solvent: Solvent
-    born: np.ndarray
-    """For each atom: charge, reduced radius, scaled radius and shape. It has no rows in vacuum."""
-    necks: np.ndarray
-    """For each pair, the arguments of `neck` for i and then for j."""
 
 
 def tables_of(energy: nn.Module, atoms: int) -> Tables:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import mdtraj
 import numpy as np
-from openmm import app
 
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
 from fieldflow.molecule.definition import Molecule
+from fieldflow.molecule.structures import pdb_text
 
 FORMATS = (".dcd", ".xtc", ".pdb")
 
@@ -44,19 +44,9 @@ def write_trajectory(
     trajectory = mdtraj.Trajectory(positions.flatten(0, 1)[chosen].numpy(), topology)
     trajectory.superpose(given)
     if path.suffix.lower() == ".pdb":
-        _write_pdb(path, listed, trajectory.xyz)
+        path.write_text(pdb_text(listed, trajectory.xyz))
     else:
         getattr(trajectory, f"save_{path.suffix.lower()[1:]}")(str(path))
-    _write_pdb(topology_file, listed, given.xyz)
+    topology_file.write_text(pdb_text(listed, given.xyz))
     if not resample:
         np.savetxt(weights_file, weights[chosen] / weights[chosen].sum())
-
-
-def _write_pdb(path: Path, topology: app.Topology, frames: np.ndarray) -> None:
-    """OpenMM writes insertion codes, which MDTraj drops. VS is MDTraj's name for no element."""
-    with path.open("w") as file:
-        for number, positions in enumerate(frames, 1):
-            app.PDBFile.writeModel(
-                topology, 10 * positions, file, number, keepIds=True, extraParticleIdentifier="VS"
-            )
-        app.PDBFile.writeFooter(topology, file)

@@ -1,6 +1,7 @@
 """Bond lengths, angles and torsions along a spanning tree of the bond graph."""
 
 import networkx as nx
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,7 +33,9 @@ class Tree(nn.Module):
         for children in self.offspring.values():
             children.sort(key=lambda a: (a not in in_ring, -graph.degree[a], -graph.nodes[a]["z"]))
 
-        ancestor = torch.tensor([self.parent[atom] for atom in range(len(graph))])
+        self.order = np.array(list(self.parent))
+        self.parents = np.array([self.parent[atom] for atom in range(len(graph))])
+        ancestor = torch.tensor(self.parents)
         jumps = []
         while (ancestor != self.root).any():
             jumps.append(ancestor)
@@ -62,7 +65,16 @@ class Tree(nn.Module):
         return values
 
     def forward(self, values: Tensor) -> Tensor:
-        """Build positions. Frames compose by pointer jumping, in log2(depth) rounds."""
+        """Build positions. Set-up is in float64, and so does without the compiled loops."""
+        is_usual = values.device.type == "cpu" and values.dtype == torch.float32
+        if not is_usual or torch.compiler.is_compiling():
+            return self.by_jumps(values)
+        from fieldflow.molecule.compiled.frames import Placed
+
+        return Placed.apply(values, self.order, self.parents)
+
+    def by_jumps(self, values: Tensor) -> Tensor:
+        """Frames compose by pointer jumping, in log2(depth) rounds."""
         length, bend, twist = values.unbind()
         along, across, cos, sin = -bend.cos(), bend.sin(), twist.cos(), twist.sin()
         x, y, z = along, across * cos, across * sin

@@ -13,7 +13,10 @@ from torch import Tensor, nn
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.geometry import angle, atom_indices, dihedral, distance
 from fieldflow.molecule.parameters import constant
+from fieldflow.molecule.puckers import Pucker
+from fieldflow.molecule.rings import flexible_rings
 from fieldflow.molecule.scope import Model, residue_number
+from fieldflow.molecule.skeleton import inversions, ring_dihedrals
 from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
 
 Atoms = tuple[int, ...]
@@ -51,6 +54,24 @@ def named_torsions(model: Model, graph: nx.Graph) -> dict[str, Atoms]:
             low, high = sorted(order.index(atom) + 1 for atom in (first, second))
             names[f"torsion_{low}_{high}"] = torsion_about(graph, first, second)
     return names
+
+
+def ring_variables(
+    model: Model, graph: nx.Graph, positions: Tensor, named: Mapping[str, Atoms]
+) -> dict[str, Atoms | nn.Module]:
+    """Each flexible ring's pucker and the torsions not yet `named`, and each amine's inversion."""
+    number = {atom: place for place, atom in enumerate(model.listing.order, 1)}
+    covered = {frozenset(atoms[1:3]) for atoms in named.values()}
+    found: dict[str, Atoms | nn.Module] = {
+        "torsion_{}_{}".format(*sorted(number[atom] for atom in four[1:3])): four
+        for four in ring_dihedrals(graph, positions)
+        if frozenset(four[1:3]) not in covered
+    }
+    found |= {f"inversion_{number[four[3]]}": four for four in inversions(graph, positions)}
+    for index, ring in enumerate(flexible_rings(graph, positions), 1):
+        pucker = Pucker(ring, f"ring{index}")
+        found[pucker.names[0]] = pucker
+    return found
 
 
 def select(model: Model, selections: tuple[str, ...], key: str) -> Atoms:
@@ -94,29 +115,34 @@ class Variables(nn.Module):
     def __init__(self, given: Mapping[str, Atoms | nn.Module], states: States) -> None:
         super().__init__()
         shapes = {name: shape for name, shape in given.items() if isinstance(shape, nn.Module)}
-        atoms = {name: own if isinstance(own, tuple) else () for name, own in given.items()}
+        self.atoms = atoms = {name: own for name, own in given.items() if isinstance(own, tuple)}
         self.shapes = nn.ModuleList(shapes.values())
-        self.names = sorted(atoms, key=lambda name: len(atoms[name]))
-        self.periodic = [name for name in self.names if len(atoms[name]) == 4]
+        puckers = {name: own for name, own in shapes.items() if isinstance(own, Pucker)}
+        self.names = [
+            n for key in shapes for n in (puckers[key].names if key in puckers else [key])
+        ]
+        self.names += sorted(atoms, key=lambda name: len(atoms[name]))
+        self.periodic = [name for pucker in puckers.values() for name in pucker.periodic]
+        self.periodic += [name for name in atoms if len(atoms[name]) == 4]
         self.distances, self.angles, self.dihedrals = (
-            constant(atom_indices((atoms[n] for n in self.names if len(atoms[n]) == size), size))
+            constant(atom_indices((own for own in atoms.values() if len(own) == size), size))
             for size in (2, 3, 4)
         )
         self.conditions = [
-            [self._condition(atoms, state, name, *bounds) for name, bounds in intervals.items()]
+            [self._condition(state, name, *bounds) for name, bounds in intervals.items()]
             for state, intervals in states.items()
         ]
 
     def _condition(
-        self, atoms: Mapping[str, Atoms], state: str, name: str, low: float, high: float
+        self, state: str, name: str, low: float, high: float
     ) -> tuple[int, bool, float, float]:
         key = f"states.{state}.{name}"
-        if name not in atoms:
-            close = difflib.get_close_matches(name, atoms, n=6, cutoff=0.3) or list(atoms)[:6]
+        if name not in self.names:
+            close = difflib.get_close_matches(name, self.names, n=6, cutoff=0.3) or self.names[:6]
             raise InputError(
                 f"{key}: there is no such torsion or variable. The nearest are {', '.join(close)}"
             )
-        periodic = len(atoms[name]) == 4
+        periodic = name in self.periodic
         width = (high - low) % 360 if periodic and high < low else high - low
         if width <= 0:
             raise InputError(f"{key}: the interval [{low:g}, {high:g}] is empty")
@@ -124,7 +150,7 @@ class Variables(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         angles = torch.cat([angle(positions, self.angles), dihedral(positions, self.dihedrals)])
-        shapes = (shape(positions)[None] for shape in self.shapes)
+        shapes = (torch.atleast_2d(shape(positions)) for shape in self.shapes)
         return torch.cat([*shapes, distance(positions, self.distances), angles.rad2deg()])
 
     def in_states(self, values: Tensor) -> Tensor:

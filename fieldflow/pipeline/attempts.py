@@ -1,5 +1,6 @@
 """One command's work in a run folder: holding the folder, and recording how the work ended."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
@@ -7,10 +8,12 @@ from time import monotonic
 import torch
 
 from fieldflow.core.errors import Interrupted, Stopped
+from fieldflow.core.estimate import Estimate
 from fieldflow.core.progress import progress_line
 from fieldflow.core.ranks import Ranks
 from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.folder import RunFolder
+from fieldflow.pipeline.folder import CONFIG, RunFolder
+from fieldflow.pipeline.loading import load_config
 from fieldflow.pipeline.points import Point
 from fieldflow.pipeline.provenance import begin_attempt, begin_folder, update_config
 from fieldflow.pipeline.results import Results
@@ -26,11 +29,30 @@ def run_system(folder: RunFolder, config: Config, ranks: Ranks, speaks: bool, ne
         listening() as listener,
         attempt(folder, config, setup.device, ranks, speaks, new) as seconds,
     ):
+        compared = {n: _other_log_z(folder, config, n, ranks, speaks) for n in config.comparisons}
         supervisor = Supervisor(folder, config, setup, listener, speaks)
         try:
-            return Stages(supervisor).run()
+            return Stages(supervisor, compared).run()
         finally:
             seconds["saving"] = supervisor.saving_seconds
+
+
+def _other_log_z(
+    folder: RunFolder, config: Config, quantity: str, ranks: Ranks, speaks: bool
+) -> Estimate:
+    """That of the system which the quantity compares with, from a run in a folder of its own."""
+    comparison = config.comparisons[quantity]
+    own = RunFolder(folder.path / comparison.name)
+    with phase(f"set-up of {comparison.name}", speaks):
+        begun = ranks.lead(own.begun_or_cleared)
+        system = load_config(own.path / CONFIG).system if begun else comparison.other()
+    error = config.sample.errors.get(quantity)
+    errors = {"log_z": error / comparison.unit / math.sqrt(2)} if error else {}
+    sample = config.sample.model_copy(update={"errors": errors})
+    changes = {"system": system, "seed": config.seed + 1, "sample": sample, "reference": {}}
+    changes |= {"estimates": "log_z"} | dict.fromkeys(["flow", "fit", *config.products])
+    results = run_system(own, config.model_copy(update=changes), ranks, speaks, new=not begun)
+    return results.estimates["log_z"]
 
 
 def run_point(point: Point, scan: Config, ranks: Ranks, speaks: bool) -> Results:

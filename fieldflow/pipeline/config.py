@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from fieldflow import registry
+from fieldflow.core.basins import Finder
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import (
     MOST_DRAWS,
@@ -35,9 +36,10 @@ from fieldflow.core.options import (
 )
 from fieldflow.core.ranks import ALONE, Ranks
 from fieldflow.core.setup import Setup
-from fieldflow.core.system import Definition
+from fieldflow.core.system import Comparison, Definition, Plan
 from fieldflow.flows.storage import load_flow
 from fieldflow.pipeline.axes import as_numbers, is_library
+from fieldflow.pipeline.found_states import is_of_found_state
 from fieldflow.pipeline.products import Product
 from fieldflow.pipeline.unbuilt import PLAIN, by_field_names, scanned_files
 from fieldflow.samplers.method import Method
@@ -47,7 +49,6 @@ from fieldflow.training.start import check_start
 
 METHODS: dict[str, type[Method]] = {name: registry.sampler(name) for name in registry.SAMPLERS}
 PRODUCTS = {key: resolve_name(address) for key, address in registry.entries("sections").items()}
-USUAL_METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc")
 
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
 
@@ -60,7 +61,7 @@ MethodName: Any = Literal[tuple(METHODS)]
 
 
 class Sampling(Section):
-    methods: Annotated[tuple[MethodName, ...], OneOrMore] = USUAL_METHODS
+    methods: Annotated[tuple[MethodName, ...], OneOrMore] = Plan().methods
     draws: Draws = 100_000
     anneal_if_weak: bool = True
     chains_if_missed: bool = True
@@ -112,17 +113,46 @@ class Config(Options):
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_methods(cls, content: dict[str, Any]) -> dict[str, Any]:
+        system, sample = content.get("system"), content.get("sample")
+        if isinstance(system, Definition) and isinstance(sample, dict | None):
+            return content | {"sample": {"methods": system.plan().methods} | (sample or {})}
+        return content
+
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
         if not self.scans_only_numbers:
             return self  # each point checks its own
-        known = (*self.system.quantities, *self.system.system.observables.optional)
+        observables, finder = self.system.system.observables, self.system.finder()
+        known = (*self.system.quantities, *observables.optional, *self.system.comparisons())
+        kinds = ("population", "delta_f", *observables.between_states) if finder else ()
+        found = [*finder.of_marked, *(f"{k}.{finder.noun}_N" for k in kinds)] if finder else []
         lists = {"estimates": self.estimates, "reference": self.reference}
         for key, names in (lists | {"sample.errors": self.sample.errors}).items():
-            if unknown := [name for name in names if name not in known]:
-                families = dict.fromkeys(re.sub(r"\.\d+$", ".N", name) for name in known)
-                raise ValueError(f"{key}: {unknown[0]} is not one of {', '.join(families)}")
+            for name in names:
+                if name not in known and re.sub(r"_[1-9]\d*$", "_N", name) not in found:
+                    families = dict.fromkeys(re.sub(r"\.\d+$", ".N", n) for n in [*known, *found])
+                    raise ValueError(f"{key}: {name} is not one of {', '.join(families)}")
+        if self.sample.configurations == 0 and finder and self.asks_for(finder):
+            raise ValueError(f"sample.configurations: finding {finder.noun}s needs some")
         return self
+
+    def asks_for(self, finder: Finder) -> bool:
+        asked = self.estimates or finder.of_marked
+        return any(is_of_found_state(name, finder) for name in [*asked, *self.sample.errors])
+
+    @cached_property
+    def finder(self) -> Finder | None:
+        """None unless the run is to find its own states."""
+        finder, is_usual = self.system.finder(), not self.estimates and self.configurations
+        return finder if finder and (is_usual or self.asks_for(finder)) else None
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        """Those that were asked for."""
+        return {name: c for name, c in self.system.comparisons().items() if name in self.quantities}
 
     @model_validator(mode="after")
     def _products_are_possible(self) -> Self:
@@ -142,6 +172,8 @@ class Config(Options):
         """Check all that needs the user's code or the machine, before anything is written."""
         setup = Setup.of(self.system, self.seed, self.device, self.precision, self.compile, ranks)
         self.system.prepare()
+        for comparison in self.comparisons.values():
+            comparison.other()
         if self.start is not None:
             check_start(setup.system, self.start)
         if self.fit:

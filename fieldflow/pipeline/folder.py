@@ -3,6 +3,7 @@
 import errno
 import itertools
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -77,6 +78,12 @@ class RunFolder:
         folder = cls(path)
         folder.read(RECORD)
         return folder
+
+    def begun_or_cleared(self) -> bool:
+        """For a run inside another. One killed while its inputs were copied starts afresh."""
+        if not (begun := (self.path / CONFIG).exists()):
+            shutil.rmtree(self.path, ignore_errors=True)
+        return begun
 
     @contextmanager
     def locked(self, new: bool) -> Iterator[None]:

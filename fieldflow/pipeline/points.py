@@ -1,7 +1,6 @@
 """The points of a scan, each with its config and its run folder."""
 
 import itertools
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -58,11 +57,9 @@ class Point(NamedTuple):
         return f"its {FAILURE} is damaged"
 
     def prepare(self) -> bool:
-        """Whether it has begun. If it was killed while its inputs were copied, it starts afresh."""
-        if not self.begun:
-            shutil.rmtree(self.folder.path, ignore_errors=True)
+        """Whether it has begun."""
         (self.folder.path / FAILURE).unlink(missing_ok=True)
-        return self.begun
+        return self.folder.begun_or_cleared()
 
     def config(self, scan: Config, begun: bool) -> Config:
         if begun:

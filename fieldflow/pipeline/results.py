@@ -1,7 +1,7 @@
 """What a run found, and how the samplers' estimates become one answer."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.methods import MethodResult, Methods, checked_methods
 from fieldflow.pipeline.verdicts import POOLED, was_caught_out
 
+SHOWN = 8
 ADDED = {
     "flow_mcmc": "the flow's draws failed their checks, so the run added flow_mcmc",
     "local_mcmc": "the samplers seldom reached a part that matters, so the run added local_mcmc",
-    "tempering": "the samplers missed a fold or stuck in one, so the run added tempering",
+    "tempering": "the samplers missed a basin or stuck in one, so the run added tempering",
     "annealed": "the flow was too weak for the plain samplers, so the run annealed from it",
     POOLED: "the chains reach a part that the flow lacks, so the run pooled neural_is with them",
 }
@@ -48,9 +49,17 @@ class Results:
         return next((list(method.estimates) for method in self.methods.values()), [])
 
     @property
+    def shown(self) -> list[str]:
+        """Those for the terminal. Of a long numbered list, the first few and any that fail."""
+        answers = self.estimates
+        return [n for n in answers if is_early(n, answers) or answers[n].reason or n in self.errors]
+
+    @property
     def imprecise(self) -> list[str]:
         """The quantities whose answers miss the error bars that were asked for."""
-        answers = {name: self.best(name)[1].error for name in self.errors}
+        answers = {
+            name: self.best(name)[1].error for name in self.quantities if name in self.errors
+        }
         return [name for name, e in answers.items() if e is None or e > self.errors[name]]
 
     @property
@@ -61,13 +70,13 @@ class Results:
     @property
     def withholdings(self) -> list[str]:
         """A sentence for each method and each of its reasons."""
-        groups = defaultdict(list)
-        for name in self.quantities:
+        groups, shown = defaultdict(list), self.shown
+        for name in shown:
             for method, result in self.methods.items():
                 if reason := result.estimates[name].reason:
                     groups[method, reason].append(name)
         lists = {key: ", ".join(names) for key, names in groups.items()}
-        every = ", ".join(self.quantities)
+        every = ", ".join(shown)
         return [
             f"{who} withheld {'everything' if names == every else names}: {why}"
             for (who, why), names in lists.items()
@@ -158,7 +167,11 @@ class Results:
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())
         ]
-        chains = methods.get("flow_mcmc") if system.system.explorer.folding else None
+        chains = (
+            methods.get("flow_mcmc")
+            if system.system.explorer.folding or system.plan().last_resort == "tempering"
+            else None
+        )
         if chains and chains.draws > 2 * config.sample.draws:
             notes.append(f"flow_mcmc needed longer chains, so it took {chains.draws:,} draws")
         notes += [
@@ -167,7 +180,18 @@ class Results:
             for name, method in methods.items()
             if (ladder := method.temperatures)
         ]
-        return replace(results, notes=notes, advice=advise(checked, flow, system.dim))
+        shown = results.shown
+        judged = {
+            name: replace(method, estimates={key: method.estimates[key] for key in shown})
+            for name, method in checked.items()
+        }
+        return replace(results, notes=notes, advice=advise(judged, flow, system.dim))
+
+
+def is_early(name: str, names: Container[str]) -> bool:
+    """False for NAME_9 and beyond, if the list goes on to NAME_13."""
+    stem, _, number = name.rpartition("_")
+    return not (number.isdecimal() and int(number) > SHOWN and f"{stem}_{SHOWN + 5}" in names)
 
 
 def _estimate_json(estimate: Estimate) -> dict[str, Any]:

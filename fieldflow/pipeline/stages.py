@@ -1,13 +1,16 @@
 """config -> flow -> samples -> estimates, each stage going on from wherever it had got to."""
 
+import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from fieldflow import registry
+from fieldflow.core.basins import Finder
 from fieldflow.core.errors import InputError
-from fieldflow.core.estimate import Cause
+from fieldflow.core.estimate import Cause, Estimate
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.core.setup import Setup
@@ -15,13 +18,14 @@ from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, load_record, save_flow
 from fieldflow.pipeline.archives import replacing
 from fieldflow.pipeline.checkpoints import checkpoint_files
-from fieldflow.pipeline.config import USUAL_METHODS
 from fieldflow.pipeline.folder import FLOW, RESULTS
+from fieldflow.pipeline.found_states import FoundStates
 from fieldflow.pipeline.goals import next_draws
-from fieldflow.pipeline.methods import MethodResult, pooled_result
+from fieldflow.pipeline.methods import Methods
+from fieldflow.pipeline.questions import Questions, best_of
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.supervisor import Supervisor, phase
-from fieldflow.pipeline.verdicts import POOLED
+from fieldflow.samplers.flow_mcmc import FLOW_STEPS_WITH_FOLDS
 from fieldflow.samplers.prober import Prober
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
@@ -30,7 +34,9 @@ from fieldflow.training.loop import trained
 
 FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
-LONGER = 3  # times the draws, for chains among folds
+LONGER = 3  # times the draws, for chains that need more time
+LADDER_SHARE = 0.1  # of the draws, for a ladder that is added where nothing folds
+WEAK_ESS = 0.1
 WANT_OF_DRAWS = {Cause.FEW_DRAWS, Cause.FEW_VISITS}
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
 FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
@@ -39,14 +45,16 @@ PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE, Caus
 
 
 class Stages:
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, compared: Mapping[str, Estimate]) -> None:
         self.supervisor, self.setup = supervisor, supervisor.setup
         self.folder, self.config = supervisor.folder, supervisor.config
         self.lead = supervisor.setup.ranks.lead
         self.flow: Flow | None = None
         self.prober: Prober | None = None
-        self.samples: dict[str, Samples] = {}  # on the leader
-        self.methods: dict[str, MethodResult] = {}
+        self.samples: dict[str, Samples] = {}  # on the leader, as are the found states
+        self.with_states: dict[str, Samples] = {}
+        self.questions = Questions(self.config, compared)
+        self.methods: Methods = {}
 
     def run(self) -> Results:
         with self._phase("estimation"):  # all that no inner phase or job names
@@ -63,8 +71,11 @@ class Stages:
                 self.prober = Prober(self.setup, self.flow)
         for method in self.config.sample.methods:
             self._sample(method, self.config.sample.draws)
-        while more := self.lead(self._more_draws):
-            self._sample(*more)
+        self._draw_what_is_missing()
+        if finder := self.config.finder:
+            with self._phase(f"search for {finder.noun}s"):
+                self.methods = self.lead(lambda: self._with_found_states(finder))
+            self._draw_what_is_missing()
         results = self._results()
         results = replace(results, notes=[*results.notes, *self.config.system.caveats()])
         jobs = {}
@@ -75,23 +86,33 @@ class Stages:
         with self._phase("writing of results"):
             return self.lead(lambda: self._written(results, jobs))
 
+    def _draw_what_is_missing(self) -> None:
+        while more := self.lead(self._more_draws):
+            self._sample(*more)
+
     def _more_draws(self) -> tuple[str, int] | None:
-        if longer := self._longer_chains():
-            return "flow_mcmc", longer
+        if longer := self._longer_chains("tempering") or self._longer_chains("flow_mcmc"):
+            return longer
         if chains := self._chains_to_add():
-            return chains, min(self.config.sample.draws, MOST_ADDED_DRAWS)
+            draws = min(self.config.sample.draws, MOST_ADDED_DRAWS)
+            is_small = chains == "tempering" and not self._folds
+            return chains, math.ceil(LADDER_SHARE * draws) if is_small else draws
         if "annealed" not in self.methods and self._needs_annealing():
             return "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
         return next_draws(self._results(), self.config.sample)
 
-    def _longer_chains(self) -> int | None:
-        """Among folds, flow-MCMC may only need more time, which costs far less than tempering."""
-        sample, chains = self.config.sample, self.methods.get("flow_mcmc")
-        if not (chains and self._folds and sample.chains_if_missed and self._causes()):
+    def _longer_chains(self, method: str) -> tuple[str, int] | None:
+        """The chains may only need more time, which costs far less than another sampler."""
+        sample, chains = self.config.sample, self.methods.get(method)
+        if not (chains and self._may_temper and sample.chains_if_missed and self._causes()):
             return None
-        own = {estimate.cause for estimate in chains.estimates.values() if estimate.cause}
-        draws = min(LONGER * sample.draws, sample.max_draws)
-        return draws if own <= WANT_OF_DRAWS and chains.draws < draws else None
+        if method == "tempering" and (self._folds or method in sample.methods):
+            return None
+        answers = self._results().estimates
+        own = {chains.estimates[name].cause for name in answers if answers[name].reason}
+        most = min(LONGER * sample.draws, sample.max_draws)
+        draws = min(most, LONGER * chains.draws)
+        return (method, draws) if own <= WANT_OF_DRAWS and chains.draws < most else None
 
     def _chains_to_add(self) -> str | None:
         """Those whose local steps may lead to what an answer was withheld for lacking."""
@@ -102,7 +123,10 @@ class Stages:
             return "flow_mcmc"
         if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
             return "local_mcmc"
-        if "tempering" not in self.methods and causes & FOLD_FAULTS and self._folds:
+        remedied = FOLD_FAULTS if self._folds else set()
+        if self._last_resort == "tempering":
+            remedied = set(Cause) - PAST_SAMPLING - {Cause.FEW_VISITS}
+        if "tempering" not in self.methods and causes & remedied:
             return "tempering"
         return None
 
@@ -115,6 +139,25 @@ class Stages:
         return self.setup.system.explorer.folding is not None
 
     @property
+    def _last_resort(self) -> str | None:
+        plan = self.config.system.plan()
+        return plan.last_resort if self.config.sample.methods == plan.methods else None
+
+    @property
+    def _may_temper(self) -> bool:
+        return self._folds or self._last_resort == "tempering"
+
+    @property
+    def _needs_more_local_steps(self) -> bool:
+        """Only they free a chain from a point that a weak flow seldom draws."""
+        is_weak = (
+            self.flow is not None
+            and self.flow.record is not None
+            and self.flow.record.ess < WEAK_ESS
+        )
+        return is_weak and self._last_resort == "tempering"
+
+    @property
     def _steps_cross(self) -> bool:
         """Whether the default local kernel passes between the modes by itself."""
         return self.setup.system.kernels.usually_cross(self.setup.device)
@@ -122,7 +165,7 @@ class Stages:
     def _needs_annealing(self) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""
         sample = self.config.sample
-        if sample.methods != USUAL_METHODS or not sample.anneal_if_weak:
+        if not (self._last_resort == "annealed" and sample.anneal_if_weak):
             return False
         if any(checkpoint_files(self.folder.path, "annealed")):
             return True
@@ -166,13 +209,14 @@ class Stages:
     def _sample(self, method: str, draws: int) -> None:
         with self._phase(f"set-up of {method}"):
             self._draw(method, draws)
-        self.methods.pop(POOLED, None)
-        self.methods |= self.lead(lambda: self._estimate(method))
+        self.methods = self.lead(lambda: self._estimate(method))
 
     def _draw(self, method: str, draws: int) -> None:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
-        if self.config.sample.errors or self._folds:  # an extension that was under way comes first
+        if (
+            self.config.sample.errors or self._may_temper
+        ):  # an extension that was under way comes first
             draws = max(draws, min(stored.get("goal", 0), self.config.sample.max_draws))
         if checkpoint and checkpoint.progress < 1:  # its latest draws are not yet in a chunk
             draws = max(draws, stored["count"] + 1)
@@ -189,27 +233,57 @@ class Stages:
             # It was added for its local steps, and those that cross need no long chains.
             wide = max(16, draws // ADDED_CHAIN_LENGTH)
             method = method.model_copy(update={"flow_steps": 1, "chains": wide})
+        if name == "flow_mcmc" and self._needs_more_local_steps and method == type(method)():
+            method = method.model_copy(update={"flow_steps": FLOW_STEPS_WITH_FOLDS})
         request = Request(draws, {}, self.config.configurations, chunks, self.prober, stored)
         return method.job(setup, request, cast(Flow, self.flow if method.takes_flow else None))
 
-    def _estimate(self, method: str) -> dict[str, MethodResult]:
+    def _estimate(self, method: str) -> Methods:
         samples = self.folder.samples(method, self.setup.system)
         assert samples is not None
-        self.samples[method] = samples
-        quantities = self.config.quantities
-        own = {method: MethodResult.of(samples, quantities)}
-        return {**own, **pooled_result(self.samples, quantities)}
+        self.samples[method] = self.with_states[method] = samples
+        if self.questions.found:
+            return self._listed_afresh(self.questions.found)
+        known = {name: result for name, result in self.methods.items() if name != method}
+        return self.questions.answered_by(self.samples, known)
+
+    def _with_found_states(self, finder: Finder) -> Methods:
+        """The basins are found once, so that more draws never move their borders."""
+        if any(set(finder.observables) - set(own.series) for own in self.samples.values()):
+            return self.methods  # release 0.4.0 did not record the torsions of rings
+        stored = FoundStates.stored(finder, self.folder.path)
+        return self._listed_afresh(stored or FoundStates.among(finder, best_of(self.samples)))
+
+    def _listed_afresh(self, found: FoundStates) -> Methods:
+        found = found.listed_by(best_of(self.samples))
+        for _ in range(2):
+            self.questions = replace(self.questions, found=found)
+            found.store(self.folder.path)
+            self.with_states = self.questions.with_states(self.samples)
+            self.methods = self.questions.answered_by(self.with_states)
+            listed, found = found.listed, found.sorted_by(self._results().estimates)
+            if found.listed == listed:
+                break
+        return self.methods
 
     def _written(self, results: Results, jobs: dict[str, Job]) -> Results:
         overruled = {
-            method: replace(self.samples[method], inherited_failure=failure)
+            method: replace(self.with_states[method], inherited_failure=failure)
             for method, failure in results.overruled.items()
             if method in self.samples
         }
-        samples = self.samples | overruled
+        samples = self.with_states | overruled
+        if found := self.questions.found:
+            answers = results.estimates
+            remarks = found.write(self.folder.path, lambda n: answers.get(n) or _best(samples, n))
+            results = replace(results, notes=[*results.notes, *remarks])
         registry.function_of(self.config.system.kind, "files")(self.folder.path, samples)
         for key, product in self.config.products.items():
             if withheld := product.write(self.folder.path, samples, jobs.get(key)):
                 results = results.lacking(withheld)
         self.folder.write(RESULTS, results.as_json())
         return results
+
+
+def _best(samples: Mapping[str, Samples], name: str) -> Estimate:
+    return max((own.estimate(name) for own in samples.values()), key=lambda one: one.ess or 0.0)

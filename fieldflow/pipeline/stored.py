@@ -13,8 +13,9 @@ from fieldflow.estimation.samples import Samples
 from fieldflow.flows.storage import load_flow, load_record
 from fieldflow.pipeline.config import METHODS, Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
+from fieldflow.pipeline.found_states import FoundStates
 from fieldflow.pipeline.loading import config_from
-from fieldflow.pipeline.methods import MethodResult, pooled_result
+from fieldflow.pipeline.questions import Questions
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.scan import ScanResults
 from fieldflow.pipeline.yaml_files import read_mapping
@@ -50,7 +51,13 @@ class StoredRun:
         """By method, as far as each has got."""
         methods = dict.fromkeys([*self.config.sample.methods, *METHODS])
         found = {method: self.folder.samples(method, self.system.system) for method in methods}
-        return {method: samples for method, samples in found.items() if samples}
+        drawn = {method: samples for method, samples in found.items() if samples}
+        return Questions(self.config, found=self.found).with_states(drawn)
+
+    @cached_property
+    def found(self) -> FoundStates | None:
+        """The states that the run found by itself, such as conformers."""
+        return FoundStates.stored(self.config.finder, self.folder.path)
 
     @cached_property
     def attempts(self) -> list[dict[str, Any]]:
@@ -74,9 +81,12 @@ class StoredRun:
             raise InputError(f"{self.folder.path}: is a scan. Use .scan, or load one of its points")
         if self.status == "finished" and (content := self.folder.read(RESULTS)):
             return Results.from_json(content, self.folder.path, self.config)
-        quantities = self.config.quantities
-        methods = {name: MethodResult.of(s, quantities) for name, s in self.samples.items()}
-        methods |= pooled_result(self.samples, quantities)
+        compared = {
+            name: load_run(path, self.trusted).results.estimates["log_z"]
+            for name, comparison in self.config.comparisons.items()
+            if ((path := self.folder.path / comparison.name) / RESULTS).exists()
+        }
+        methods = Questions(self.config, compared, self.found).answered_by(self.samples)
         record = load_record(path) if (path := self.folder.path / FLOW).exists() else None
         return Results.of(self.folder.path, self.config, record, methods)
 

@@ -4,7 +4,7 @@ from rich.table import Column, Table
 
 from fieldflow.core.estimate import Estimate
 from fieldflow.pipeline.config import Config
-from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.results import Results, is_early
 from fieldflow.pipeline.terminal import cell, plain_console, plain_table
 
 
@@ -22,6 +22,8 @@ def print_understood(config: Config) -> None:
         "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
         "estimates": ", ".join(config.quantities),
     }
+    if config.finder and not config.estimates:
+        rows["estimates"] += f", and the weight of each {config.finder.noun} that the run finds"
     if config.scan:
         counts = (f"{len(values)} values of {key}" for key, values in config.scan.items())
         rows["scan"] = " by ".join(counts)
@@ -41,6 +43,8 @@ def print_results(results: Results, assumptions: list[str]) -> None:
     for sentence in results.withholdings:
         console.print(f"{sentence}.")
     console.print(_answers(results))
+    if more := len(results.quantities) - len(results.shown):
+        console.print(f"{more} more answers are in results.json.")
     for assumption in assumptions:
         console.print(assumption)
     for line in results.advice:
@@ -53,11 +57,12 @@ def print_results(results: Results, assumptions: list[str]) -> None:
 def _samplers(results: Results) -> Table:
     methods = results.methods.values()
     table = plain_table("", *results.methods)
-    for name in results.estimates:
+    for name in results.shown:
         table.add_row(name, *(cell(method.estimates[name]) for method in methods))
     table.add_section()
     rates = ("" if method.acceptance is None else f"{method.acceptance:.2f}" for method in methods)
-    for state in next(iter(methods)).state_ess:
+    states = next(iter(methods)).state_ess
+    for state in (state for state in states if is_early(state, states)):
         table.add_row(f"ESS in {state}", *(f"{m.state_ess[state]:,.0f}" for m in methods))
     table.add_row("acceptance", *rates)
     table.add_row("seconds", *(f"{method.seconds:.1f}" for method in methods))
@@ -68,7 +73,7 @@ def _answers(results: Results) -> Table:
     table = plain_table(
         "Answer", "", "from", *(("reference", "off by") if results.reference else ())
     )
-    for name in results.estimates:
+    for name in results.shown:
         method, estimate = results.best(name)
         row = [name, cell(estimate), method or ""]
         if known := results.reference.get(name):

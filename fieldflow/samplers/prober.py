@@ -27,6 +27,7 @@ from fieldflow.kernels.search import FoldSearch
 from fieldflow.kernels.walkers import Settled, settle_walkers
 
 PILOT_DRAWS, HEAVY_DRAWS = 1024, 64
+SURE_COUNT = 3  # added to a count of draws, which may be low by chance
 SHORTEST_TRACE, MOST_NUMBERS = 8, 2**26
 MOST_KEPT, KEPT_NUMBERS = 512, 2**20  # from one source in one state
 RARE_STATE = 0.1
@@ -67,8 +68,7 @@ class Prober:
         """A walker for each chain, leaving out those whose basins hold next to nothing."""
         points = self.walkers.points
         if WALKERS in self.probes(draws):
-            log_z = self._pilot.log_weight.logsumexp(0) - math.log(PILOT_DRAWS)
-            worthless = self._by_walkers(draws)[1] < log_z + NEGLIGIBLE
+            worthless = self._by_walkers(draws)[1] < self._rough_log_z + NEGLIGIBLE
             points = points if worthless.all() else points[~worthless]
         points = points[torch.arange(chains, device=points.device) % len(points)]
         if self.system.explorer.folding and (half := chains // 2):
@@ -128,16 +128,32 @@ class Prober:
         trace = self._trace(self.walkers, draws, WALKERS)
         probes = self._rows(trace)
         second = self._excess(Weighted(*probes[:3])).view(trace.shape[:2]).topk(2, 0).values[1]
-        suspects = (second > 0).nonzero()[:, 0]
-        least, most = (torch.full_like(second, bound) for bound in (-math.inf, math.inf))
+        least, most = torch.full_like(second, -math.inf), self._most_in_known_basins(trace, probes)
+        suspects = ((second > 0) & (most > self._rough_log_z + NEGLIGIBLE)).nonzero()[:, 0]
         if len(suspects):
             generator = self.setup.shared_stream("basins")
             basins = weigh_basins(self.walkers.kernel, trace[-SHORTEST_TRACE:, suspects], generator)
             # Annealing that ends among the flow's draws has weighed some other basin.
             stayed = self._excess(self._weighed(basins.found)) > 0
-            least[suspects], most[suspects] = basins.lower.where(stayed, -math.inf), basins.upper
+            least[suspects] = basins.lower.where(stayed, -math.inf)
+            most[suspects] = basins.upper.minimum(most[suspects])
         probes = probes._replace(log_least=least[probes.walker], log_most=most[probes.walker])
         return self._thinned(probes), most
+
+    def _most_in_known_basins(self, trace: Tensor, probes: Probes) -> Tensor:
+        """An upper bound on the log of the integral of p over each walker's basin.
+
+        The mean of q / p there is the basin's share of the flow's draws, over that integral. The
+        share is at most that of the known basins which the walker visited. As with annealing, the
+        chance that the bound is too low by more than b is below exp(-b).
+        """
+        log_weight, known = probes.log_weight.view(trace.shape[:2]), self.system.recipe.basins
+        visited = known(probes.points).unflatten(0, trace.shape[:2]).any(0)
+        if not visited.shape[1]:
+            return torch.full_like(log_weight[0], math.inf)
+        drawn = (visited[:, None] | ~known(self._pilot.points)).all(2).sum(1)
+        log_mean = (-log_weight).nan_to_num(-math.inf).logsumexp(0) - math.log(len(trace))
+        return ((drawn + SURE_COUNT) / PILOT_DRAWS).log() - log_mean
 
     def _follow_search(self, draws: int) -> tuple[Tensor, float]:
         """Coldest points (sweep, ladder, dim) that training never saw, and the trips so far."""
@@ -164,6 +180,10 @@ class Prober:
     @cached_property
     def _pilot(self) -> Weighted:
         return self.proposals.draw(PILOT_DRAWS, self.setup.shared_stream("pilot"))
+
+    @cached_property
+    def _rough_log_z(self) -> Tensor:
+        return self._pilot.log_weight.logsumexp(0) - math.log(PILOT_DRAWS)
 
     def _settled(self, source: str, kernel: LocalKernel | None = None) -> Settled:
         system, generator = self.system, self.setup.shared_stream(source)

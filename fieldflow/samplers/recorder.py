@@ -135,7 +135,10 @@ class Recorder:
         own = {key: torch.cat(parts).cpu().numpy() for key, parts in self.pending.items()}
         self.pending.clear()
         shares = self.ranks.gather(own)
+        begun = self.tail or (self.request.chunks[0] if self.written else own)
         for key in own if self.ranks.leads else ():
+            if key.startswith(SERIES) and key not in begun:
+                continue  # the release that began this run did not record it
             rows = np.concatenate([share[key] for share in shares], 1)
             rows = rows.reshape(-1, *rows.shape[2:])
             self.tail[key] = np.concatenate([self.tail[key], rows]) if key in self.tail else rows

@@ -114,7 +114,8 @@ class Training(Job):
         self.name, self.seconds = name, earlier.seconds if earlier else 0.0
         system, ranks, recipe = setup.system, setup.ranks, setup.system.recipe
         self.learning_rate = options.learning_rate
-        self.schedule = Schedule(options.steps, options.seconds, 1.0 if start else recipe.hottest)
+        hottest = 1.0 if start else recipe.hottest
+        self.schedule = Schedule(options.steps, options.seconds, hottest, recipe.patience)
         self.target = CountedTarget(system.log_prob, recipe.setup_evaluations)
         count = max(options.walkers or recipe.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
         count, own = ranks.rounded(count), setup.own_stream(name)

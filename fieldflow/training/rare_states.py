@@ -12,7 +12,7 @@ from fieldflow.core.system import System
 MEMORY_STEPS = 50
 LARGEST_REGION_LIFT = math.log(30)
 METASTABLE_SHARE = 0.05
-BASIN_SHARE, ALL_BASINS_SHARE, LARGEST_BASIN_LIFT = 0.1, 0.5, math.log(100)
+BASIN_SHARE, ALL_BASINS_SHARE, LARGEST_BASIN_LIFT = 0.1, 0.3, 20.0
 
 
 class RareStates:

@@ -1,18 +1,18 @@
 """When training stops, and the learning rate on the way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from fieldflow.core.snapshots import names
+from fieldflow.core.system import Patience
 
 RAMP_STEPS = 30
 WINDOW, GLANCE = 150, 50  # steps over which the mismatch is averaged, and between looks at it
 # A window stalls if the mismatch falls by less than this share of it plus this amount.
 SMALLEST_SHARE, SMALLEST_GAIN = 0.04, 0.004
 STALLS = 4
-COOLING_SHARE, COOLING_STEPS = 0.2, 2 * WINDOW  # of a budget, and with none
-GOOD_ENOUGH = 0.05  # a mismatch that means an ESS of 0.8: more steps cost more than they save
+COOLING_SHARE = 0.2  # of a budget
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Schedule:
     steps: int | None
     seconds: float | None
     hottest: float = 1.0
+    patience: Patience = field(default_factory=Patience)
     best: float = math.inf
     stalls: int = 0
 
@@ -35,7 +36,7 @@ class Schedule:
         """Take the mean mismatch of the latest window."""
         if self.temperature(step - WINDOW, elapsed) > 1:
             return
-        if mismatch < GOOD_ENOUGH:
+        if mismatch < self.patience.good_enough:
             self.stalls += 1
         elif step % WINDOW == 0:
             self.stalls += not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN
@@ -57,5 +58,5 @@ class Schedule:
 
     def temperature(self, step: int, elapsed: float) -> float:
         done, limit = self.progress(step, elapsed)
-        cooled = step / COOLING_STEPS if limit == "plateau" else done / COOLING_SHARE
+        cooled = step / self.patience.cooling_steps if limit == "plateau" else done / COOLING_SHARE
         return self.hottest ** max(0.0, 1 - cooled)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.loops import in_blocks
-from fieldflow.molecule import loops
-from fieldflow.molecule.lanes import WIDTH
-from fieldflow.molecule.tables import Tables
+from fieldflow.molecule.compiled import loops
+from fieldflow.molecule.compiled.lanes import WIDTH
+from fieldflow.molecule.compiled.layout import Tables
 
 PAIRS_PER_TASK = 2**16  # less work than this is not worth handing to a thread
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fieldflow.core.loops import jitted
-from fieldflow.molecule import formulas
-from fieldflow.molecule.formulas import (
+from fieldflow.molecule.compiled import formulas
+from fieldflow.molecule.compiled.formulas import (
     b_spline,
     bend,
     born_atom,
@@ -27,8 +27,8 @@ from fieldflow.molecule.formulas import (
     out_of_plane,
     stretch,
 )
-from fieldflow.molecule.lanes import add, gather, inlined, load, store
-from fieldflow.molecule.tables import Stiff, Tables, Terms
+from fieldflow.molecule.compiled.lanes import add, gather, inlined, load, store
+from fieldflow.molecule.compiled.layout import Stiff, Tables, Terms
 
 Rows = np.ndarray
 Vector = tuple[Any, Any, Any]

@@ -1,0 +1,1 @@
+"""Energies and dynamics in numba, which compiles them anew whenever a file here changes."""

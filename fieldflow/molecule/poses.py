@@ -1,0 +1,82 @@
+"""A geometry from another file, with its atoms matched to the molecule's."""
+
+from itertools import islice
+from pathlib import Path
+
+import networkx as nx
+import torch
+from torch import Tensor
+
+from fieldflow.core.basins import widest_gap
+from fieldflow.core.errors import InputError
+from fieldflow.molecule.geometry import atom_indices, dihedral
+from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.parameters import OnDevices, constant
+from fieldflow.molecule.scope import topology_graph
+from fieldflow.molecule.skeleton import MOST_TRIED, skeleton_of
+from fieldflow.molecule.structures import read_structure
+
+NEAR = 1.0  # radians, in every dihedral
+
+
+def relaxed_pose(path: Path, mechanics: Mechanics) -> Tensor:
+    """The minimum below the pose, (atoms, 3, 1)."""
+    structure, graph = read_structure(path, key="pose"), mechanics.graph
+    if len(structure.positions) != len(graph):
+        raise InputError(
+            f"pose: {path} has {len(structure.positions)} atoms, and not {len(graph)}. "
+            "Give the same protonation, as SDF or with all its hydrogens"
+        )
+    given, theirs = torch.tensor(structure.positions)[..., None], graph
+    if structure.topology is not None and nx.is_connected(
+        own := topology_graph(structure.topology)
+    ):
+        theirs = own
+    else:
+        given = mechanics.from_listed(given.permute(2, 0, 1))
+    matches = nx.vf2pp_all_isomorphisms(skeleton_of(graph), skeleton_of(theirs), node_label="kind")
+    problem = "is another molecule"
+    for match in islice(matches, MOST_TRIED):
+        positions = _with_ends_in_order(mechanics, given[_completed(match, graph, theirs)])
+        if mechanics.stereo(positions):
+            return mechanics.minimised(positions).positions
+        problem = "is another stereoisomer, or differs at a bond that is kept as given"
+    raise InputError(f"pose: {path} {problem}")
+
+
+def _completed(match: dict[int, int], graph: nx.Graph, theirs: nx.Graph) -> list[int]:
+    """From a match of the skeletons, that of all the atoms."""
+    whole, taken = dict(match), set(match.values())
+    for atom, other in match.items():
+        ends = (end for end in graph[atom] if end not in match)
+        whole |= zip(ends, (end for end in theirs[other] if end not in taken), strict=True)
+    return [whole[atom] for atom in range(len(graph))]
+
+
+def _with_ends_in_order(mechanics: Mechanics, positions: Tensor) -> Tensor:
+    """Exchange two like atoms, such as a CH2 group's hydrogens, where that mends a sign."""
+    graph, stereo = mechanics.graph, mechanics.stereo
+    places = [*([centre] for centre in stereo.centres), *stereo.bonds]
+    for place, is_wrong in zip(places, stereo.signs(positions) != stereo.reference, strict=True):
+        groups = ([end for end in graph[atom] if graph.degree[end] == 1] for atom in place)
+        pairs = [
+            g[-2:] for g in groups if len(g) > 1 and len({graph.nodes[a]["z"] for a in g}) == 1
+        ]
+        if is_wrong and pairs:
+            positions[pairs[0]] = positions[pairs[0][::-1]]
+    return positions
+
+
+class NearPose(OnDevices):
+    """Positions -> whether each is like the pose under some labelling, (batch, 1)."""
+
+    def __init__(self, mechanics: Mechanics, labellings: Tensor, pose: Tensor) -> None:
+        super().__init__()
+        self.dihedrals = constant(atom_indices(mechanics.shape_dihedrals.values(), 4))
+        self.centres = constant(
+            dihedral(pose[labellings.T, :, 0].transpose(1, 2), self.dihedrals).T
+        )
+
+    def forward(self, positions: Tensor) -> Tensor:
+        angles = dihedral(positions, self.dihedrals).T
+        return (widest_gap(angles[:, None], self.centres) < NEAR).any(1, keepdim=True)
