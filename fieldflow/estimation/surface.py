@@ -50,7 +50,8 @@ def histogram_free_energy(
     residuals = sums - np.multiply.outer(totals, share)
     spread = residuals.std(0, ddof=1) * np.sqrt(groups) / totals.sum()
     is_in_doubt = in_doubt / totals.sum() + missed > MOST_IN_DOUBT * share
-    share[~(share > np.sqrt(MIN_COUNT) * spread) | is_in_doubt] = np.nan
+    is_precise = (spread > 0) & (share > np.sqrt(MIN_COUNT) * spread)  # tiny weights square to zero
+    share[~is_precise | is_in_doubt] = np.nan
     value = -np.log(share)
     value -= np.nanmin(value, initial=np.inf)
     return Surface([(edge[1:] + edge[:-1]) / 2 for edge in edges], value, spread / share)

@@ -11,9 +11,9 @@ DOMAIN = Domain(
         "vibrations": "fieldflow.flows.given_angles:GivenAngles",
     },
     sections={"trajectory": ".products:Trajectory"},
-    files=".products:write_surfaces",
+    files=".products:write_files",
     pictures=".pictures:pictures",
     library=".library:members",
     reweighting=".reweighting:REWEIGHTING",
-    libraries=("openmm", "mdtraj"),
+    libraries=("openmm", "mdtraj", "rdkit"),
 )

@@ -38,7 +38,10 @@ class Trajectory(Product):
                 file.replace(folder / file.name)
 
 
-def write_surfaces(folder: Path, samples: Mapping[str, Samples]) -> None:
+def write_files(folder: Path, samples: Mapping[str, Samples]) -> None:
+    from fieldflow.molecule.thermodynamics import write_temperatures
+
+    write_temperatures(folder, samples)
     for method, drawn in samples.items():
         molecule: Any = drawn.system.definition
         for names in molecule.surfaces:
