@@ -19,7 +19,7 @@ from fieldflow.estimation.statistics import ess_of_mean, split_r_hat
 MAX_R_HAT = 1.05
 MIN_LENGTH = 50
 RELAXATIONS_PER_CHAIN = 20
-STUCK_SHARE = 0.05
+STUCK_SHARE, MINOR_SHARE = 0.05, 0.01
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,25 +58,32 @@ class Chains(Samples):
             return float(np.nanmedian(self.chunks[0]["log_weight"]))
 
     def _why_stuck(self) -> str | None:
-        held = {name: share for name in self.states if (share := self.occupancy(name))}
-        advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
-        # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
-        for name, share in held.items():
-            moves = self._moves[name]
-            if moves == 0 and share < 1:
-                between = " and ".join(held) if len(held) > 1 else f"{name} and the rest"
-                return f"no chain moved between {between}: each is stuck where it began. {advice}"
-            relaxation = 2 * self.draws * share * (1 - share) / max(moves, 1)
-            if relaxation > self.bins.length / RELAXATIONS_PER_CHAIN:
-                return (
-                    f"the chains are stuck: they moved in or out of {name} {moves} times, too "
-                    f"seldom to forget where they began. {advice}, or take more draws"
-                )
+        """Of hundreds of minor states that were added, a slow one spoils only its own estimates."""
+        for name in self.states:
+            is_minor = name in self.added and self.occupancy(name) < MINOR_SHARE
+            if not is_minor and (reason := self._why_stuck_in(name)):
+                return reason
         accepted = self._accepted
         if accepted.min() < STUCK_SHARE * (usual := np.median(accepted)) and usual > MIN_LENGTH:
             return (
                 f"a chain is stuck: it accepted {accepted.min():.0f} moves where most accepted "
                 f"{usual:.0f}, so it lies where the others do not reach. Train longer"
+            )
+        return None
+
+    def _why_stuck_in(self, state: str) -> str | None:
+        advice = "Use flow_mcmc or neural_is, with a flow that covers every state"
+        share, moves = self.occupancy(state), self._moves[state]
+        # A state that every chain left in warm-up is rare, not out of reach: by detailed balance.
+        if moves == 0 and 0 < share < 1:
+            held = list(filter(self.occupancy, self.states))
+            between = " and ".join(held) if len(held) > 1 else f"{state} and the rest"
+            return f"no chain moved between {between}: each is stuck where it began. {advice}"
+        relaxation = 2 * self.draws * share * (1 - share) / max(moves, 1)
+        if relaxation > self.bins.length / RELAXATIONS_PER_CHAIN:
+            return (
+                f"the chains are stuck: they moved in or out of {state} {moves} times, too "
+                f"seldom to forget where they began. {advice}, or take more draws"
             )
         return None
 
@@ -121,6 +128,8 @@ class Chains(Samples):
 
     def check_state(self, state: str) -> None:
         super().check_state(state)
+        if reason := self._why_stuck_in(state):
+            raise Withheld(reason, Cause.STUCK)
         if (moves := self._moves[state]) < 2 * MIN_VISITS:
             raise Withheld(
                 f"the chains entered or left {state} {moves} times, and {2 * MIN_VISITS} are "
