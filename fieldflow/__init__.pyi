@@ -22,10 +22,10 @@ from .models.paper import Banana as Banana
 from .models.paper import Funnel as Funnel
 from .models.paper import Gaussian as Gaussian
 from .models.paper import GaussianMixture as GaussianMixture
+from .molecule.conformers import with_conformers as with_conformers
 from .molecule.definition import Molecule as Molecule
 from .molecule.trajectory import write_trajectory as write_trajectory
 from .pipeline.combining import combine as combine
-from .pipeline.found_states import with_conformers as with_conformers
 from .pipeline.loading import load_config as load_config
 from .pipeline.results import Results as Results
 from .pipeline.scan import ScanResults as ScanResults

@@ -25,7 +25,9 @@ class Basins:
     """
 
     observables: np.ndarray
-    """The names of the angles, which are recorded in degrees."""
+    """The names of the angles."""
+    period: np.ndarray
+    """A whole turn, in the unit in which they are recorded."""
     centres: np.ndarray
     """The angles of each minimum in radians, (minima, angles)."""
     depths: np.ndarray
@@ -37,10 +39,13 @@ class Basins:
     marked: np.ndarray
     """The basin that the user has asked about, or NOWHERE."""
 
-    def of(self, recorded: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    def of(self, recorded: Mapping[str, np.ndarray]) -> np.ndarray:
         """The basin of each draw, or NOWHERE."""
+        shape = recorded[next(iter(recorded))].shape
         columns = np.reshape([recorded[name] for name in self.observables], (-1, math.prod(shape)))
-        return self.at(torch.from_numpy(columns.T).deg2rad()).numpy().reshape(shape)
+        return (
+            self.at(torch.from_numpy(columns.T * (math.tau / self.period))).numpy().reshape(shape)
+        )
 
     def at(self, angles: Tensor) -> Tensor:
         """The same for angles in radians, (batch, angles)."""

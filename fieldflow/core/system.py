@@ -89,6 +89,8 @@ class FlowRecipe:
     hottest: float = 1.0
     """Training cools from this multiple of the temperature."""
     patience: Patience = Patience()
+    is_hopeless: bool = False
+    """Whether a run with default settings should go straight to its last resort, with no flow."""
     setup_evaluations: int = 0
     """Configurations that were scored to build the system."""
 

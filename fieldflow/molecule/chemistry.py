@@ -126,9 +126,10 @@ def _require_one_molecule(molecule: Chem.Mol, key: str) -> None:
 def _assigned(molecule: Chem.Mol, key: str) -> Chem.Mol:
     """The one stereoisomer that fits. The bridgeheads of a cage may leave no choice."""
     molecule = Chem.Mol(molecule)
-    for (centre,) in molecule.GetSubstructMatches(Chem.MolFromSmarts("[$(P(=O)[O-,OH])]")):
-        # Its two free oxygens differ only in how they are drawn.
-        molecule.GetAtomWithIdx(centre).SetChiralTag(Chem.ChiralType.CHI_TETRAHEDRAL_CW)
+    # A phosphate's free oxygens differ only in how they are drawn, and an aziridine inverts.
+    for (index,) in molecule.GetSubstructMatches(Chem.MolFromSmarts("[$(P(=O)[O-]),NX3r3]")):
+        if (centre := molecule.GetAtomWithIdx(index)).GetChiralTag().name == "CHI_UNSPECIFIED":
+            centre.SetChiralTag(Chem.ChiralType.CHI_TETRAHEDRAL_CW)
     isomers = list(StereoisomerEnumerator(molecule, StereoEnumerationOptions(maxIsomers=64)))
     possible = isomers if len(isomers) < 2 else list(islice(filter(_placed, isomers), 2))
     if len(possible) > 1:

@@ -13,14 +13,13 @@ from rdkit import Chem
 
 from fieldflow.core.basins import NOWHERE, Basins
 from fieldflow.core.estimate import Estimate
+from fieldflow.core.observables import population
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.observables import KJ_PER_KCAL
 from fieldflow.molecule.rings import measure
 from fieldflow.molecule.scope import Model
 from fieldflow.molecule.structures import pdb_text
 from fieldflow.pipeline.archives import write_text
-
-DIFFERENCES = ("delta_f", "delta_f_kcal_mol", "delta_h_kcal_mol", "t_delta_s_kcal_mol")
 
 
 def write_conformers(
@@ -42,7 +41,7 @@ def write_conformers(
         images = basins.at(measure(-positions[mirror], dihedrals).T).tolist()
     rows = [
         {"conformer": name}
-        | _estimates(name, estimate)
+        | _estimates(name, estimate, mechanics.kt / KJ_PER_KCAL)
         | {"minimum_kcal_mol": f"{energy - energies[0]:z.4f}", "mirror_image": names.get(image, "")}
         for name, energy, image in zip(names.values(), energies, images, strict=True)
     ]
@@ -63,15 +62,20 @@ def superposed(frames: np.ndarray) -> np.ndarray:
     return trajectory.superpose(trajectory[0]).xyz
 
 
-def _estimates(name: str, estimate: Callable[[str], Estimate]) -> dict[str, str]:
+def _estimates(name: str, estimate: Callable[[str], Estimate], kt: float) -> dict[str, str]:
     """A withheld one leaves its cells empty. Differences are from the first conformer."""
-    cells = {}
-    for kind in ("population", *DIFFERENCES):
-        is_zero = kind != "population" and name == "conformer_1"
-        found = Estimate(0.0, 0.0) if is_zero else estimate(f"{kind}.{name}")
-        for key, number in {kind: found.value, f"{kind}_error": found.error}.items():
-            cells[key] = "" if number is None else f"{number:.6g}"
-    return cells
+
+    def difference(kind: str) -> Estimate:
+        return Estimate(0.0, 0.0) if name == "conformer_1" else estimate(f"{kind}.{name}")
+
+    found = {"population": estimate(population(name)), "delta_f": difference("delta_f")}
+    found["delta_f_kcal_mol"] = found["delta_f"].scaled(kt)
+    found |= {kind: difference(kind) for kind in ("delta_h_kcal_mol", "t_delta_s_kcal_mol")}
+    return {
+        key: "" if number is None else f"{number:.6g}"
+        for kind, one in found.items()
+        for key, number in {kind: one.value, f"{kind}_error": one.error}.items()
+    }
 
 
 def _sdf_text(molecule: Chem.Mol, frames: np.ndarray, rows: list[dict[str, Any]]) -> str:

@@ -8,8 +8,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from fieldflow.core.basins import NOWHERE, Basins, nearest, widest_gap
+from fieldflow.core.errors import InputError
+from fieldflow.estimation.samples import Samples
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.rings import measure
+from fieldflow.pipeline.found_states import FoundStates
 
 SAME_MINIMUM, SAME_CONFORMER = math.radians(10), math.radians(45)  # in every dihedral
 POOL, LIGHTEST = 20_000, 1e-4  # the draws that are looked at, and their least weight
@@ -68,6 +71,7 @@ class Minima:
         chosen = NOWHERE if marked is None else owners[widest_gap(marked, self.centres).argmin()]
         return Basins(
             np.array(list(self.mechanics.shape_dihedrals), dtype=str),
+            np.array(360.0),
             self.centres.numpy(),
             self.depths.numpy(),
             owners,
@@ -111,3 +115,13 @@ def _unlike(angles: Tensor, order: Tensor, count: int) -> list[int]:
         chosen.append(int(order[0]))
         order = order[widest_gap(angles[order], angles[order[0]]) > SAME_CONFORMER / 2]
     return chosen
+
+
+def with_conformers[S: Samples](samples: S) -> S:
+    """The samples with the states conformer_1, conformer_2 and so on, as a run finds them.
+
+    They must have kept their configurations, and be of a molecule with no named states.
+    """
+    if (finder := samples.system.definition.finder()) is None:
+        raise InputError("conformers are found only for a molecule that has no named states")
+    return FoundStates.among(finder, samples).listed_by(samples).applied(samples)

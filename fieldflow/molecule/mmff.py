@@ -33,6 +33,8 @@ def mmff_system(molecule: Chem.Mol) -> tuple[openmm.System, list[float]]:
     typed = rdForceFieldHelpers.MMFFGetMoleculeProperties(molecule, "MMFF94s")
     if typed is None:
         raise InputError(f"MMFF94s has no parameters for {_untyped(molecule)}. {OTHERWISE}")
+    if molecule.HasSubstructMatch(Chem.MolFromSmarts("[CX3]=[CX2]=[CX2,CX3]")):
+        raise InputError(f"MMFF94s lets the two ends of an allene twist freely. {OTHERWISE}")
     charges = [typed.GetMMFFPartialCharge(atom) for atom in range(molecule.GetNumAtoms())]
     system = openmm.System()
     for atom in molecule.GetAtoms():

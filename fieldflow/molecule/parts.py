@@ -22,6 +22,7 @@ from fieldflow.molecule.first_flow import first_flow
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import with_autograd
 from fieldflow.molecule.poses import NearPose, relaxed_pose
+from fieldflow.molecule.rings import smallest_rings
 from fieldflow.molecule.scope import refuse
 from fieldflow.molecule.seeds import Folds, NearestForm, Seeds, ring_seeds, with_images
 from fieldflow.molecule.skeleton import labellings
@@ -33,6 +34,7 @@ POSE_TURN = 11  # one walker in so many starts in the pose. A prime stays out of
 # Conformers are common ones, which an ESS near 0.3 serves: 100 steps cost as much as 1e5 draws.
 FOR_CONFORMERS = Patience(good_enough=0.2, cooling_steps=100)
 FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
+MACROCYCLE = 9  # atoms. Such a ring has more forms than the flow can hold
 MELTING = 2.25  # times the temperature, at which folds are gone
 
 
@@ -181,6 +183,7 @@ def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:
         walkers=128,
         hottest=1.5 if is_survey else 3.0,
         patience=FOR_CONFORMERS if is_survey else Patience(),
+        is_hopeless=any(len(ring) >= MACROCYCLE for ring in smallest_rings(mechanics.graph)),
         setup_evaluations=mechanics.evaluations,
         rare_share=RARE_STATES_SHARE / max(1, len(states.names) - 1),
         regions=sectors,

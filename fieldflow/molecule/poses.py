@@ -1,27 +1,30 @@
 """A geometry from another file, with its atoms matched to the molecule's."""
 
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 
 import networkx as nx
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fieldflow.core.basins import widest_gap
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import OnDevices, constant
+from fieldflow.molecule.rings import measure
 from fieldflow.molecule.scope import topology_graph
 from fieldflow.molecule.skeleton import MOST_TRIED, skeleton_of
-from fieldflow.molecule.structures import read_structure
+from fieldflow.molecule.structures import read_pose
 
+TRIALS = 96
 NEAR = 1.0  # radians, in every dihedral
 
 
 def relaxed_pose(path: Path, mechanics: Mechanics) -> Tensor:
     """The minimum below the pose, (atoms, 3, 1)."""
-    structure, graph = read_structure(path, key="pose"), mechanics.graph
+    structure, graph = read_pose(path, "pose"), mechanics.graph
     if len(structure.positions) != len(graph):
         raise InputError(
             f"pose: {path} has {len(structure.positions)} atoms, and not {len(graph)}. "
@@ -39,9 +42,29 @@ def relaxed_pose(path: Path, mechanics: Mechanics) -> Tensor:
     for match in islice(matches, MOST_TRIED):
         positions = _with_ends_in_order(mechanics, given[_completed(match, graph, theirs)])
         if mechanics.stereo(positions):
-            return mechanics.minimised(positions).positions
+            relaxed = mechanics.minimised(positions).positions
+            return (
+                _with_best_hydrogens(mechanics, relaxed) if "added" in structure.notes else relaxed
+            )
         problem = "is another stereoisomer, or differs at a bond that is kept as given"
     raise InputError(f"pose: {path} {problem}")
+
+
+def _with_best_hydrogens(mechanics: Mechanics, pose: Tensor) -> Tensor:
+    """Hydrogens that were added to OH and NH groups point anywhere, so try other directions."""
+    graph, element = mechanics.graph, nx.get_node_attributes(mechanics.graph, "z")
+    trials, generator = pose.repeat(1, 1, TRIALS), torch.Generator().manual_seed(0)
+    for atom in (atom for atom in graph if element[atom] == 1):
+        (holder,) = graph[atom]
+        if element[holder] != 6 and graph.degree[holder] < 4:
+            heavy = [other for other in graph[holder] if element[other] != 1]
+            outwards = normalize((pose[holder] - pose[heavy]).sum(0), dim=0)
+            noise = torch.randn(3, TRIALS - 1, generator=generator)
+            trials[atom, :, 1:] = pose[holder] + 0.1 * normalize(outwards + noise, dim=0)
+    ends = mechanics.minimised(trials).positions
+    kept = [four for four in mechanics.shape_dihedrals.values() if 1 not in map(element.get, four)]
+    has_stayed = widest_gap(measure(ends, kept).T, measure(pose, kept).T) < NEAR / 2
+    return ends[..., [int(mechanics.reduced_energy(ends).where(has_stayed, torch.inf).argmin())]]
 
 
 def _completed(match: dict[int, int], graph: nx.Graph, theirs: nx.Graph) -> list[int]:
@@ -60,7 +83,10 @@ def _with_ends_in_order(mechanics: Mechanics, positions: Tensor) -> Tensor:
     for place, is_wrong in zip(places, stereo.signs(positions) != stereo.reference, strict=True):
         groups = ([end for end in graph[atom] if graph.degree[end] == 1] for atom in place)
         pairs = [
-            g[-2:] for g in groups if len(g) > 1 and len({graph.nodes[a]["z"] for a in g}) == 1
+            [first, second]
+            for group in groups
+            for first, second in combinations(group, 2)
+            if graph.nodes[first]["z"] == graph.nodes[second]["z"]
         ]
         if is_wrong and pairs:
             positions[pairs[0]] = positions[pairs[0][::-1]]

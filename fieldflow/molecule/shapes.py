@@ -11,7 +11,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.indexing import take
 from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.scope import Model, bond_graph, label, topology_graph
-from fieldflow.molecule.structures import read_structure
+from fieldflow.molecule.structures import read_pose
 from fieldflow.molecule.variables import matching
 
 MOST_LABELLINGS = 1024
@@ -67,7 +67,7 @@ def _heavy_atoms(
     model: Model, path: Path, graph: nx.Graph, heavy: list[int], key: str
 ) -> tuple[dict[int, Tensor], nx.Graph]:
     """The pose's positions by atom, and its bonds. Hydrogens may be missing, or in any order."""
-    structure = read_structure(path, key=key)
+    structure = read_pose(path, key)
     positions = torch.tensor(structure.positions)
     if structure.chemistry and structure.topology:
         own = topology_graph(structure.topology)

@@ -84,6 +84,13 @@ def read_structure(path: Path, has_topology: bool = False, key: str = "structure
         return _read_with_topology(f"{key}: {path}", text, is_pdb=suffix in (".pdb", ".ent"))
 
 
+def read_pose(path: Path, key: str) -> Structure:
+    """A structure whose own coordinates matter."""
+    if "coordinates" in (structure := read_structure(path, key=key)).notes:
+        raise InputError(f"{key}: {path} is a flat drawing. Give coordinates in space")
+    return structure
+
+
 def read_trajectory(path: Path, topology: app.Topology) -> np.ndarray:
     """Positions (frames, atoms, 3) in nm, from a file with the topology's atoms in their order."""
     with reading(path, "fit.samples"):

@@ -225,8 +225,22 @@ class Config(Options):
         return tuple(dict.fromkeys([*(self.estimates or usual), *self.sample.errors]))
 
     @property
+    def last_resort(self) -> str | None:
+        """None unless the methods are the system's usual ones."""
+        plan = self.system.plan()
+        return plan.last_resort if self.sample.methods == plan.methods else None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The listed ones, unless they are the defaults and no flow is worth training."""
+        wants_flow = self.flow or self.fit or self.train != TrainOptions()
+        if self.last_resort != "tempering" or wants_flow or not self.scans_only_numbers:
+            return self.sample.methods
+        return ("tempering",) if self.system.system.recipe.is_hopeless else self.sample.methods
+
+    @property
     def needs_flow(self) -> bool:
-        methods = [METHODS[name] for name in self.sample.methods]
+        methods = [METHODS[name] for name in self.methods]
         return any(m.needs_flow or (m.takes_flow and (self.flow or self.fit)) for m in methods)
 
     def resolved(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from fieldflow.core.basins import NOWHERE, Basins, Finder
-from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause, Estimate
 from fieldflow.core.observables import population
 from fieldflow.estimation.chunks import Series
@@ -65,23 +64,15 @@ class FoundStates:
 
     def applied[S: Samples](self, samples: S) -> S:
         """The samples with these states."""
-        recorded: object = None
-        basins = np.zeros(0)
-
-        def is_in(basin: int, given: Mapping[str, np.ndarray]) -> np.ndarray:
-            nonlocal recorded, basins
-            if given is not recorded:  # all the rules see one chunk, and then the next
-                recorded, basins = given, self._basins_of(given)
-            return basins == basin
-
-        rules = {n: partial(is_in, basin) for n, basin in zip(self.names, self.listed, strict=True)}
+        rule, pairs = _Membership(self.basins), zip(self.names, self.listed, strict=True)
+        rules = {name: partial(rule, basin) for name, basin in pairs}
         return samples.with_states(**rules)
 
     def listed_by(self, samples: Samples) -> Self:
         """Minor basins that these samples cannot weigh stay with the unassigned weight."""
         shares = np.zeros(len(self.basins.configurations))
         for chunk in samples.chunks:
-            basins = self._basins_of(Series([chunk])).ravel()
+            basins = self.basins.of(Series([chunk])).ravel()
             weights = np.nan_to_num(samples.weights_of(chunk)).ravel()
             shares += np.bincount(basins - NOWHERE, weights, len(shares) + 1)[1:] / samples.draws
         order, marked = np.argsort(-shares, kind="stable").tolist(), int(self.basins.marked)
@@ -134,8 +125,21 @@ class FoundStates:
         lines = [f"{count}, and {100 * rest:.2f}% of the weight is unassigned"] * all(shares)
         return lines + [f"the pose lies in {self.marked}"] * bool(self.marked)
 
-    def _basins_of(self, recorded: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self.basins.of(recorded, recorded[next(iter(recorded))].shape)
+
+@dataclass
+class _Membership:
+    """All the states' rules see one chunk and then the next, so they share its assignment."""
+
+    basins: Basins
+    latest: tuple[object, np.ndarray] | None = None
+
+    def __call__(self, basin: int, recorded: Mapping[str, np.ndarray]) -> np.ndarray:
+        if self.latest is None or self.latest[0] is not recorded:
+            self.latest = recorded, self.basins.of(recorded)
+        return self.latest[1] == basin
+
+    def __reduce__(self) -> tuple[type, tuple[Basins]]:
+        return _Membership, (self.basins,)
 
 
 def _nearly_whole(samples: Samples, state: str) -> Estimate | None:
@@ -155,13 +159,3 @@ def is_of_found_state(quantity: str, finder: Finder | None) -> bool:
     noun, _, number = quantity.partition(".")[2].rpartition("_")
     is_numbered = finder is not None and noun == finder.noun and number.isdecimal()
     return is_numbered or (finder is not None and quantity in finder.of_marked)
-
-
-def with_conformers[S: Samples](samples: S) -> S:
-    """The samples with the states conformer_1, conformer_2 and so on, as a run finds them.
-
-    They must have kept their configurations, and be of a molecule with no named states.
-    """
-    if (finder := samples.system.definition.finder()) is None:
-        raise InputError("conformers are found only for a molecule that has no named states")
-    return FoundStates.among(finder, samples).listed_by(samples).applied(samples)

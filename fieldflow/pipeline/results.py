@@ -162,7 +162,7 @@ class Results:
         system, errors = config.system, config.sample.errors
         checked = checked_methods(methods, system.system.observables.angles)
         results = cls(folder, flow, checked, config.reference, system.describe(), errors)
-        added = [method for method in ADDED if method not in config.sample.methods]
+        added = [method for method in ADDED if method not in config.methods]
         notes = [ADDED[method] for method in added if method in methods] + [
             f"{name} did not reach the error of {errors[name]:g} that was asked for"
             for name in (results.imprecise if methods else ())

@@ -25,6 +25,7 @@ from fieldflow.pipeline.methods import Methods
 from fieldflow.pipeline.questions import Questions, best_of
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.supervisor import Supervisor, phase
+from fieldflow.pipeline.verdicts import was_caught_out
 from fieldflow.samplers.flow_mcmc import FLOW_STEPS_WITH_FOLDS
 from fieldflow.samplers.prober import Prober
 from fieldflow.samplers.recorder import Request
@@ -36,7 +37,7 @@ FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens o
 MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
 LONGER = 3  # times the draws, for chains that need more time
 LADDER_SHARE = 0.1  # of the draws, for a ladder that is added where nothing folds
-WEAK_ESS = 0.1
+WEAK_ESS, LEAST_ACCEPTANCE = 0.1, 0.02
 WANT_OF_DRAWS = {Cause.FEW_DRAWS, Cause.FEW_VISITS}
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
 FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
@@ -69,7 +70,7 @@ class Stages:
                 self.flow = self._trained_flow()
                 self.setup = self.setup.matching(self.flow.state_dict())
                 self.prober = Prober(self.setup, self.flow)
-        for method in self.config.sample.methods:
+        for method in self.config.methods:
             self._sample(method, self.config.sample.draws)
         self._draw_what_is_missing()
         if finder := self.config.finder:
@@ -109,6 +110,8 @@ class Stages:
         if method == "tempering" and (self._folds or method in sample.methods):
             return None
         answers = self._results().estimates
+        if method == "flow_mcmc" and (chains.acceptance or 0) < LEAST_ACCEPTANCE:
+            return None
         own = {chains.estimates[name].cause for name in answers if answers[name].reason}
         most = min(LONGER * sample.draws, sample.max_draws)
         draws = min(most, LONGER * chains.draws)
@@ -124,9 +127,10 @@ class Stages:
         if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
             return "local_mcmc"
         remedied = FOLD_FAULTS if self._folds else set()
-        if self._last_resort == "tempering":
+        if self.config.last_resort == "tempering":
             remedied = set(Cause) - PAST_SAMPLING - {Cause.FEW_VISITS}
-        if "tempering" not in self.methods and causes & remedied:
+        has_begun = self._may_temper and any(checkpoint_files(self.folder.path, "tempering"))
+        if "tempering" not in self.methods and (has_begun or causes & remedied):
             return "tempering"
         return None
 
@@ -139,13 +143,8 @@ class Stages:
         return self.setup.system.explorer.folding is not None
 
     @property
-    def _last_resort(self) -> str | None:
-        plan = self.config.system.plan()
-        return plan.last_resort if self.config.sample.methods == plan.methods else None
-
-    @property
     def _may_temper(self) -> bool:
-        return self._folds or self._last_resort == "tempering"
+        return self._folds or self.config.last_resort == "tempering"
 
     @property
     def _needs_more_local_steps(self) -> bool:
@@ -155,7 +154,7 @@ class Stages:
             and self.flow.record is not None
             and self.flow.record.ess < WEAK_ESS
         )
-        return is_weak and self._last_resort == "tempering"
+        return is_weak and self.config.last_resort == "tempering"
 
     @property
     def _steps_cross(self) -> bool:
@@ -165,7 +164,7 @@ class Stages:
     def _needs_annealing(self) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""
         sample = self.config.sample
-        if not (self._last_resort == "annealed" and sample.anneal_if_weak):
+        if not (self.config.last_resort == "annealed" and sample.anneal_if_weak):
             return False
         if any(checkpoint_files(self.folder.path, "annealed")):
             return True
@@ -250,7 +249,7 @@ class Stages:
     def _with_found_states(self, finder: Finder) -> Methods:
         """The basins are found once, so that more draws never move their borders."""
         if any(set(finder.observables) - set(own.series) for own in self.samples.values()):
-            return self.methods  # release 0.4.0 did not record the torsions of rings
+            return self.methods  # release 0.4.0 recorded fewer observables
         stored = FoundStates.stored(finder, self.folder.path)
         return self._listed_afresh(stored or FoundStates.among(finder, best_of(self.samples)))
 
@@ -275,7 +274,9 @@ class Stages:
         samples = self.with_states | overruled
         if found := self.questions.found:
             answers = results.estimates
-            remarks = found.write(self.folder.path, lambda n: answers.get(n) or _best(samples, n))
+            sound = [m for m in samples if not was_caught_out(results.methods[m].estimates)]
+            trusted = [samples[method] for method in sound or samples]
+            remarks = found.write(self.folder.path, lambda n: answers.get(n) or _best(trusted, n))
             results = replace(results, notes=[*results.notes, *remarks])
         registry.function_of(self.config.system.kind, "files")(self.folder.path, samples)
         for key, product in self.config.products.items():
@@ -285,5 +286,5 @@ class Stages:
         return results
 
 
-def _best(samples: Mapping[str, Samples], name: str) -> Estimate:
-    return max((own.estimate(name) for own in samples.values()), key=lambda one: one.ess or 0.0)
+def _best(samples: list[Samples], name: str) -> Estimate:
+    return max((own.estimate(name) for own in samples), key=lambda one: one.ess or 0.0)

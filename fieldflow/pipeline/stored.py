@@ -56,7 +56,7 @@ class StoredRun:
 
     @cached_property
     def found(self) -> FoundStates | None:
-        """The states that the run found by itself, such as conformers."""
+        """The states that the run found by itself."""
         return FoundStates.stored(self.config.finder, self.folder.path)
 
     @cached_property

@@ -19,7 +19,7 @@ def print_understood(config: Config) -> None:
     rows = config.system.describe() | {
         "device": f"{setup.device}, {precision}, seed {config.seed}",
         "training": training if config.needs_flow else "none",
-        "sampling": f"{config.sample.draws:,} draws by {', '.join(config.sample.methods)}{goals}",
+        "sampling": f"{config.sample.draws:,} draws by {', '.join(config.methods)}{goals}",
         "estimates": ", ".join(config.quantities),
     }
     if config.finder and not config.estimates:

@@ -135,8 +135,10 @@ class Recorder:
         own = {key: torch.cat(parts).cpu().numpy() for key, parts in self.pending.items()}
         self.pending.clear()
         shares = self.ranks.gather(own)
-        begun = self.tail or (self.request.chunks[0] if self.written else own)
-        for key in own if self.ranks.leads else ():
+        if not self.ranks.leads:
+            return
+        begun = set(self.tail or (self.request.chunks[0] if self.written else own))
+        for key in own:
             if key.startswith(SERIES) and key not in begun:
                 continue  # the release that began this run did not record it
             rows = np.concatenate([share[key] for share in shares], 1)

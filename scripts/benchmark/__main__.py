@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import growth, lattices, molecules, peptides, runs
+from . import drugs, growth, lattices, molecules, peptides, runs
 from .timing import Row, in_fresh_process, print_rows
 
 Part = Callable[[], Iterator[Row]]
@@ -30,12 +30,13 @@ USUAL: list[Part] = [
     molecules.dipeptide_to_answer,
     molecules.dipeptide_flow,
     molecules.untuned_molecule,
+    drugs.conformers,
     runs.many_draws,
     runs.two_ranks,
     growth.tenfold,
 ]
 LONG: list[Part] = [lattices.large_lattices, molecules.tetrapeptide, peptides.hexapeptide]
-PACKAGES = ("fieldflow", "torch", "openmm", "normflows", "flowMC", "blackjax", "jax")
+PACKAGES = ("fieldflow", "torch", "openmm", "rdkit", "normflows", "flowMC", "blackjax", "jax")
 
 
 def main() -> int:

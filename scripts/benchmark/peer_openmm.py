@@ -1,5 +1,6 @@
 """OpenMM's energies, dynamics and replica exchange, on every core."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from .timing import ROOT, SPAWN, calls_per_second
 
 PHI = {"phi_2": [(0, "C"), (1, "N"), (1, "CA"), (1, "C")]}
 NANOSECONDS_PER_CORE = 1.5
-BUILT_IN_SOLVENT = ("amber96.xml", "amber96_obc.xml")  # OpenMM's fastest
+OFFSET = 0.009  # nm, by which a custom solvent's radii are already reduced
 STEPS, RUNGS = 64, 8
 
 Work = tuple[Callable[[], object], int]
@@ -66,11 +67,24 @@ def _rate(
     return count * calls_per_second(work)
 
 
+def _with_built_in_solvent(system: openmm.System) -> openmm.System:
+    """That is OpenMM's fastest."""
+    system, built_in = copy.deepcopy(system), openmm.GBSAOBCForce()
+    kinds = list(map(type, system.getForces()))
+    custom = system.getForce(place := kinds.index(openmm.CustomGBForce))
+    for charge, radius, scaled in map(
+        custom.getParticleParameters, range(custom.getNumParticles())
+    ):
+        built_in.addParticle(charge, radius + OFFSET, scaled / radius)
+    system.removeForce(place)
+    system.addForce(built_in)
+    return system
+
+
 def best_rate(task: Task, molecule: ff.Molecule) -> tuple[float, str]:
     """Over two solvent models, and with a context on each core or one on all of them."""
     model, cores, rates = molecule.model, torch.get_num_threads(), []
-    built_in = app.ForceField(*BUILT_IN_SOLVENT).createSystem(model.topology)
-    systems = {"our solvent": model.system, "built-in OBC": built_in}
+    systems = {"our solvent": model.system, "built-in OBC": _with_built_in_solvent(model.system)}
     layouts = (("Reference", cores), ("CPU", cores), ("CPU", 1))
     with SPAWN.Manager() as manager, SPAWN.Pool(cores) as pool:
         for (name, system), (platform, contexts) in itertools.product(systems.items(), layouts):

@@ -71,6 +71,7 @@ def test_amides_turn_unless_they_are_kept():
         ("CC(=O)[O-].[Na+]", r"a salt.*such as CC\(=O\)\[O-\]"),
         ("[CH2]C", "C1 has an unpaired electron"),
         ("CB(O)O", "no parameters for B2. Give a topology"),
+        ("CC=C=C", "an allene"),
         ("C1CC", "unclosed ring"),
         ("C" * 200, "602 atoms"),
     ],
@@ -80,7 +81,7 @@ def test_refusals_name_the_fix(smiles, message):
         from_smiles(smiles)
 
 
-@pytest.mark.parametrize("smiles", ["C1CC2CCC1C2", "COP(=O)([O-])OCC", "NC(=N)NC"])
+@pytest.mark.parametrize("smiles", ["C1CC2CCC1C2", "COP(=O)([O-])OCC", "NC(=N)NC", "C[C@H]1CN1C"])
 def test_what_only_looks_unassigned_is_accepted(smiles):
     assert from_smiles(smiles).dim == 3 * embedded(smiles).GetNumAtoms() - 6
 

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import pickle
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from rdkit.Chem import AllChem, rdMolTransforms
 
 import fieldflow as ff
 from fieldflow.molecule.puckers import Pucker
+from fieldflow.molecule.rings import measure
 
 PENTANE = "CCCCC"
 
@@ -75,6 +77,19 @@ def write_pose(path, smiles, torsions):
     Chem.MolToMolFile(Chem.RenumberAtoms(pose, order), path)
 
 
+def test_a_pose_without_hydrogens_gets_their_best_directions(tmp_path):
+    acid = Chem.AddHs(Chem.MolFromSmiles("OC(=O)CCl"))
+    for seed in range(3):
+        AllChem.EmbedMolecule(acid, randomSeed=seed)
+        Chem.MolToMolFile(Chem.RemoveHs(acid), tmp_path / "pose.sdf")
+        pose = from_smiles("OC(=O)CCl", pose=tmp_path / "pose.sdf").forms.pose
+        assert measure(pose, [(5, 0, 1, 2)]).cos() > 0.9  # the acid is syn
+
+    Chem.MolToMolFile(Chem.MolFromSmiles("OC(=O)CCl"), tmp_path / "pose.sdf")
+    with pytest.raises(ff.InputError, match="a flat drawing"):
+        from_smiles("OC(=O)CCl", pose=tmp_path / "pose.sdf").prepare()
+
+
 def run(folder, system, rest=""):
     config = folder / "run.yaml"
     budget = "train: {steps: 100}\nsample: {methods: neural_is, draws: 30000}"
@@ -105,7 +120,7 @@ def test_populations_are_those_of_the_torsions_thirds(pentane):
             (third(x["torsion_2_3"]) == a) & (third(x["torsion_3_4"]) == b) for a, b in windows
         )
 
-    samples = ff.load_run(pentane.folder).samples["neural_is"]
+    samples = pickle.loads(pickle.dumps(ff.load_run(pentane.folder).samples["neural_is"]))
     named = samples.with_states(
         anti=within((1, 1)), bent=within((0, 1), (1, 0)), wound=within((0, 0))
     )

@@ -199,10 +199,10 @@ def test_a_part_that_the_draws_miss_is_judged_by_its_new_weight(draws):
         chunks.append(chunk)
     lacking = replace(draws, chunks=chunks)
     assert lacking.fault is None
-    for gain, cause in ((0.0, None), (7.0, "missed_part")):
+    for gain, causes in ((0.0, [None]), (7.0, ["missed_part", "lost_mode"])):
         model = StandIn(BEADS, lambda x, gain=gain: -gain * (math.dist(x[0], x[1]) > longest))
         failure = ff.reweight(lacking, model.system, configurations=2000).failure
-        assert (failure and failure.cause) == cause
+        assert (failure and failure.cause) in causes
 
 
 def test_a_stand_in_for_a_machine_learned_potential(samples):

@@ -117,7 +117,9 @@ def test_no_mirror_images_where_the_bonds_or_the_energy_are_chiral():
 def test_every_dihedral_is_an_angle_and_nothing_else():
     variables = TWIST | {"bend": {"angle": ["index 0", "index 1", "index 2"]}}
     molecule = build([*SIX, (0, 6)], variables=variables)
-    assert molecule.system.observables.angles == {"twist": (-180, 180), "torsion_1_7": (-180, 180)}
+    ring = (f"torsion_{min(bond) + 1}_{max(bond) + 1}" for bond in SIX)
+    names = ["twist", "torsion_1_7", "ring1_phi", *ring]
+    assert molecule.system.observables.angles == dict.fromkeys(names, (-180, 180))
 
 
 @pytest.mark.slow

@@ -249,11 +249,12 @@ def test_a_point_that_crashes_its_worker_costs_only_itself(write, tmp_path):
     write("densities.py", DENSITIES)
     functions = [f"densities.py:{name}" for name in ("crashes", "raises")]
     text = f"system: {{kind: python, dim: 1}}\nscan: {{log_prob: {functions}}}"
+    from_other_tests = psutil.Process().children()
     results = ff.run(write("run.yaml", text), tmp_path / "out", quiet=True)
     reasons = {values["log_prob"]: reason for values, reason in results.failures}
     assert "killed by SIGKILL" in reasons["densities.py:crashes"]
     assert "no such thing" in reasons["densities.py:raises"]
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= set(from_other_tests)
 
 
 @pytest.mark.slow

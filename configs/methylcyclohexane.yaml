@@ -1,0 +1,1 @@
+system: {kind: molecule, smiles: CC1CCCCC1, temperature: 300}
