@@ -1,17 +1,23 @@
 """Finding a molecule's conformers: the minima below its draws, merged where they are equivalent."""
 
 import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from fieldflow.core.basins import NOWHERE, Basins, nearest, widest_gap
+from fieldflow.core.basins import NOWHERE, Basins, Finder, nearest, widest_gap
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
+from fieldflow.molecule.conformer_files import write_conformers
 from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.parts import Forms
 from fieldflow.molecule.rings import measure
+from fieldflow.molecule.scope import Model
 from fieldflow.pipeline.found_states import FoundStates
 
 SAME_MINIMUM, SAME_CONFORMER = math.radians(10), math.radians(45)  # in every dihedral
@@ -115,6 +121,25 @@ def _unlike(angles: Tensor, order: Tensor, count: int) -> list[int]:
         chosen.append(int(order[0]))
         order = order[widest_gap(angles[order], angles[order[0]]) > SAME_CONFORMER / 2]
     return chosen
+
+
+def conformer_finder(model: Model, forms: Forms, strain_units: Mapping[str, float]) -> Finder:
+    mechanics = forms.mechanics
+
+    def find(configurations: Tensor, weights: Tensor) -> Basins:
+        assert forms.labellings is not None
+        minima = Minima(mechanics, forms.labellings, forms.mirror_labels)
+        return find_conformers(minima, forms.pose, configurations, weights)
+
+    def write(*arguments: Any) -> None:
+        write_conformers(model, mechanics, forms.mirror_labels, *arguments)
+
+    strains = {f"strain{name}": partial(_strain, unit) for name, unit in strain_units.items()}
+    return Finder("conformer", tuple(mechanics.shape_dihedrals), find, write, strains)
+
+
+def _strain(unit: float, population: float) -> float:
+    return -unit * math.log(population)
 
 
 def with_conformers[S: Samples](samples: S) -> S:

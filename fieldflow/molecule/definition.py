@@ -1,6 +1,5 @@
 """A molecule as users describe it."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,14 +18,13 @@ from pydantic import (
 )
 from torch import Tensor, nn
 
-from fieldflow.core.basins import Basins, Finder
+from fieldflow.core.basins import Finder
 from fieldflow.core.options import File, Name, OneOrMore, Options, Positive, Real, located
 from fieldflow.core.runtime import reuse_freed_memory
 from fieldflow.core.speedups import compiled
 from fieldflow.core.system import Comparison, Definition, Plan, System
 from fieldflow.molecule import chemistry, parts
-from fieldflow.molecule.conformer_files import write_conformers
-from fieldflow.molecule.conformers import Minima, find_conformers
+from fieldflow.molecule.conformers import conformer_finder
 from fieldflow.molecule.description import describe
 from fieldflow.molecule.includes import refuse_code, with_includes
 from fieldflow.molecule.mechanics import Mechanics
@@ -67,10 +65,6 @@ Solvent = Annotated[
     Literal["vacuum", "hct", "obc1", "obc2", "gbn2"],
     BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
 ]
-
-
-def _strain(unit: float, population: float) -> float:
-    return -unit * math.log(population)
 
 
 class Variable(Options):
@@ -221,20 +215,9 @@ class Molecule(Definition):
         return Plan(("neural_is", "flow_mcmc"), "tempering") if has_bond_orders else Plan()
 
     def finder(self) -> Finder | None:
-        if self.states or (labellings := self.forms.labellings) is None:
+        if self.states or self.forms.labellings is None:
             return None
-        mechanics, forms = self.mechanics, self.forms
-
-        def find(configurations: Tensor, weights: Tensor) -> Basins:
-            minima = Minima(mechanics, labellings, forms.mirror_labels)
-            return find_conformers(minima, forms.pose, configurations, weights)
-
-        def write(*arguments: Any) -> None:
-            write_conformers(self.model, mechanics, forms.mirror_labels, *arguments)
-
-        units = self._units if self.pose else {}
-        strains = {f"strain{name}": partial(_strain, unit) for name, unit in units.items()}
-        return Finder("conformer", tuple(mechanics.shape_dihedrals), find, write, strains)
+        return conformer_finder(self.model, self.forms, self._units if self.pose else {})
 
     @property
     def _why_no_conformers(self) -> str:

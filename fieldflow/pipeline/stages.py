@@ -1,6 +1,5 @@
 """config -> flow -> samples -> estimates, each stage going on from wherever it had got to."""
 
-import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any, cast
 from fieldflow import registry
 from fieldflow.core.basins import Finder
 from fieldflow.core.errors import InputError
-from fieldflow.core.estimate import Cause, Estimate
+from fieldflow.core.estimate import Estimate
 from fieldflow.core.flow import Flow
 from fieldflow.core.job import Job
 from fieldflow.core.setup import Setup
@@ -23,26 +22,15 @@ from fieldflow.pipeline.found_states import FoundStates
 from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.methods import Methods
 from fieldflow.pipeline.questions import Questions, best_of
+from fieldflow.pipeline.remedies import Remedies
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.supervisor import Supervisor, phase
 from fieldflow.pipeline.verdicts import was_caught_out
-from fieldflow.samplers.flow_mcmc import FLOW_STEPS_WITH_FOLDS
 from fieldflow.samplers.prober import Prober
 from fieldflow.samplers.recorder import Request
 from fieldflow.samplers.sampler import Sampler
 from fieldflow.training.fitting import fitted
 from fieldflow.training.loop import trained
-
-FALLBACK_DRAWS, FALLBACK_SHARE = 8192, 1 / 32  # an annealed draw costs dozens of plain ones
-MOST_ADDED_DRAWS, ADDED_CHAIN_LENGTH = 100_000, 500
-LONGER = 3  # times the draws, for chains that need more time
-LADDER_SHARE = 0.1  # of the draws, for a ladder that is added where nothing folds
-WEAK_ESS, LEAST_ACCEPTANCE = 0.1, 0.02
-WANT_OF_DRAWS = {Cause.FEW_DRAWS, Cause.FEW_VISITS}
-RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
-FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
-FOLD_FAULTS = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.STUCK}
-PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE, Cause.UNSETTLED_SEARCH}
 
 
 class Stages:
@@ -92,87 +80,13 @@ class Stages:
             self._sample(*more)
 
     def _more_draws(self) -> tuple[str, int] | None:
-        if longer := self._longer_chains("tempering") or self._longer_chains("flow_mcmc"):
-            return longer
-        if chains := self._chains_to_add():
-            draws = min(self.config.sample.draws, MOST_ADDED_DRAWS)
-            is_small = chains == "tempering" and not self._folds
-            return chains, math.ceil(LADDER_SHARE * draws) if is_small else draws
-        if "annealed" not in self.methods and self._needs_annealing():
-            return "annealed", max(FALLBACK_DRAWS, int(FALLBACK_SHARE * self.config.sample.draws))
-        return next_draws(self._results(), self.config.sample)
-
-    def _longer_chains(self, method: str) -> tuple[str, int] | None:
-        """The chains may only need more time, which costs far less than another sampler."""
-        sample, chains = self.config.sample, self.methods.get(method)
-        if not (chains and self._may_temper and sample.chains_if_missed and self._causes()):
-            return None
-        if method == "tempering" and (self._folds or method in sample.methods):
-            return None
-        answers = self._results().estimates
-        if method == "flow_mcmc" and (chains.acceptance or 0) < LEAST_ACCEPTANCE:
-            return None
-        own = {chains.estimates[name].cause for name in answers if answers[name].reason}
-        most = min(LONGER * sample.draws, sample.max_draws)
-        draws = min(most, LONGER * chains.draws)
-        return (method, draws) if own <= WANT_OF_DRAWS and chains.draws < most else None
-
-    def _chains_to_add(self) -> str | None:
-        """Those whose local steps may lead to what an answer was withheld for lacking."""
-        if not (self.flow and self.config.sample.chains_if_missed):
-            return None
-        causes = self._causes()
-        if "flow_mcmc" not in self.methods and causes & (RARE_PARTS | FLOW_FAULTS):
-            return "flow_mcmc"
-        if "local_mcmc" not in self.methods and causes & RARE_PARTS and self._steps_cross:
-            return "local_mcmc"
-        remedied = FOLD_FAULTS if self._folds else set()
-        if self.config.last_resort == "tempering":
-            remedied = set(Cause) - PAST_SAMPLING - {Cause.FEW_VISITS}
-        has_begun = self._may_temper and any(checkpoint_files(self.folder.path, "tempering"))
-        if "tempering" not in self.methods and (has_begun or causes & remedied):
-            return "tempering"
-        return None
-
-    def _causes(self) -> set[Cause]:
-        """Of the answers that are withheld."""
-        return {answer.cause for answer in self._results().estimates.values() if answer.cause}
+        results = self._results()
+        remedy = self._remedies.after(results, self.methods, self.samples)
+        return remedy or next_draws(results, self.config.sample)
 
     @property
-    def _folds(self) -> bool:
-        return self.setup.system.explorer.folding is not None
-
-    @property
-    def _may_temper(self) -> bool:
-        return self._folds or self.config.last_resort == "tempering"
-
-    @property
-    def _needs_more_local_steps(self) -> bool:
-        """Only they free a chain from a point that a weak flow seldom draws."""
-        is_weak = (
-            self.flow is not None
-            and self.flow.record is not None
-            and self.flow.record.ess < WEAK_ESS
-        )
-        return is_weak and self.config.last_resort == "tempering"
-
-    @property
-    def _steps_cross(self) -> bool:
-        """Whether the default local kernel passes between the modes by itself."""
-        return self.setup.system.kernels.usually_cross(self.setup.device)
-
-    def _needs_annealing(self) -> bool:
-        """If an answer is withheld and the flow is to blame, rather than too few draws."""
-        sample = self.config.sample
-        if not (self.config.last_resort == "annealed" and sample.anneal_if_weak):
-            return False
-        if any(checkpoint_files(self.folder.path, "annealed")):
-            return True
-        if "tempering" in self.methods:  # annealing would lack the folds that the flow lacks
-            return False
-        plain = self.samples["neural_is"]
-        withheld = self._causes() - PAST_SAMPLING
-        return bool(withheld) and plain.fault is not None and plain.draws >= FALLBACK_DRAWS
+    def _remedies(self) -> Remedies:
+        return Remedies(self.config, self.setup, self.folder.path, self.flow)
 
     def _results(self) -> Results:
         record = self.flow.record if self.flow else None
@@ -213,9 +127,8 @@ class Stages:
     def _draw(self, method: str, draws: int) -> None:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
-        if (
-            self.config.sample.errors or self._may_temper
-        ):  # an extension that was under way comes first
+        # An extension that was under way comes first.
+        if self.config.sample.errors or self._remedies.may_temper:
             draws = max(draws, min(stored.get("goal", 0), self.config.sample.max_draws))
         if checkpoint and checkpoint.progress < 1:  # its latest draws are not yet in a chunk
             draws = max(draws, stored["count"] + 1)
@@ -227,13 +140,7 @@ class Stages:
             self.supervisor.go_on(checkpoint, self.setup, build)
 
     def _sampler(self, name: str, draws: int, stored: dict[str, Any], setup: Setup) -> Sampler:
-        method, chunks = self.config.sample.method(name), self.folder.chunks(name)
-        if name == "flow_mcmc" and name not in self.config.sample.methods and self._steps_cross:
-            # It was added for its local steps, and those that cross need no long chains.
-            wide = max(16, draws // ADDED_CHAIN_LENGTH)
-            method = method.model_copy(update={"flow_steps": 1, "chains": wide})
-        if name == "flow_mcmc" and self._needs_more_local_steps and method == type(method)():
-            method = method.model_copy(update={"flow_steps": FLOW_STEPS_WITH_FOLDS})
+        method, chunks = self._remedies.method(name, draws), self.folder.chunks(name)
         request = Request(draws, {}, self.config.configurations, chunks, self.prober, stored)
         return method.job(setup, request, cast(Flow, self.flow if method.takes_flow else None))
 
