@@ -13,11 +13,11 @@ from fieldflow.molecule.coordinates import wrap
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.minimiser import minimised
-from fieldflow.molecule.rings import Goal, Site, are_alike, measure
+from fieldflow.molecule.rings import Goal, Site, are_alike, measure, reflected
 
 HIGHEST = 20.0  # in kT above the best form
 DRIVING_STIFFNESS, HOLDING_STIFFNESS = 1000.0, 50.0  # kJ / mol / rad^2
-DRIVING_ROUNDS, RELAXING_ROUNDS = (12, 18), (15, 25, 60)
+DRIVING_ROUNDS, RELAXING_ROUNDS = (15, 25), (15, 25, 60)
 SHAKE = 0.001  # nm, which takes atoms off saddle points such as a boat
 # The search ends after this many trials, and sooner where the pairs of atoms make them slow.
 MOST_TRIALS, TRIALS_TIMES_PAIRS = 1200, 600_000
@@ -59,6 +59,7 @@ class FormSearch:
             waiting.sort(key=lambda entry: (entry[1] == site.flips, entry[0].energy))
             taken, waiting = waiting[:FORMS_AT_ONCE], waiting[FORMS_AT_ONCE:]
             trials = [(form, goal) for form, goals in taken for goal in goals(form.positions)]
+            trials += [(self._reflected(f), {}) for f, goals in taken if goals == site.mirrors]
             new: list[Form] = []
             for form in sorted(self._relaxed(trials), key=lambda form: form.energy):
                 if _is_new(site, form, found + new):
@@ -75,6 +76,11 @@ class FormSearch:
         angles = measure(positions, site.dihedrals).T.tolist()
         goals = [dict(zip(site.dihedrals, own, strict=True)) for own in angles]
         return self._minimised(positions, goals, RELAXING_ROUNDS, HOLDING_STIFFNESS)
+
+    def _reflected(self, form: Form) -> Form:
+        """Driving can leave a substituent on the wrong side of its neighbours. This cannot."""
+        graph, centres = self.mechanics.graph, self.mechanics.stereo.centres
+        return form._replace(positions=reflected(graph, centres, form.positions))
 
     def _best_rotamers(self, site: Site, forms: list[Form]) -> list[Form]:
         """Each form, or the same form with one substituent turned if that is lower."""

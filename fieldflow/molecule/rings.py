@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import networkx as nx
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fieldflow.molecule.coordinates import wrap
 from fieldflow.molecule.geometry import atom_indices, dihedral
@@ -97,6 +98,21 @@ def flexible_sites(graph: nx.Graph, positions: Tensor) -> list[Site]:
         )
         for atoms in sorted(nx.connected_components(joined), key=min)
     ]
+
+
+def reflected(graph: nx.Graph, centres: Sequence[int], positions: Tensor) -> Tensor:
+    """The mirror image, with each centre's handedness restored where two branches can swap."""
+    image, bridges = -positions[..., 0], set(map(frozenset, nx.bridges(graph)))
+    for centre in centres:
+        rest = nx.restricted_view(graph, [centre], [])
+        starts = (atom for atom in graph[centre] if frozenset((centre, atom)) in bridges)
+        branches = {atom: list(nx.node_connected_component(rest, atom)) for atom in starts}
+        if len(pair := sorted(branches, key=lambda atom: len(branches[atom]))[:2]) == 2:
+            axis = normalize(normalize(image[pair] - image[centre]).sum(0), dim=0)
+            moved = branches[pair[0]] + branches[pair[1]]
+            arms = image[moved] - image[centre]
+            image[moved] += 2 * (torch.outer(arms @ axis, axis) - arms)  # half a turn
+    return image[..., None]
 
 
 def measure(positions: Tensor, dihedrals: Sequence[Sequence[int]]) -> Tensor:

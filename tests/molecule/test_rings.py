@@ -77,6 +77,13 @@ def test_a_ring_amine_starts_both_ways_up_in_both_chairs():
     assert found >= {(1, 1), (1, -1), (-1, 1), (-1, -1)}
 
 
+def test_a_chiral_butterfly_starts_in_both_folds():
+    """Its urea must pass both benzene rings, and no mirror symmetry would show a missing fold."""
+    molecule = ff.Molecule(smiles="C[C@H](F)NC(=O)N1c2ccccc2C=Cc2ccccc12", temperature=300)
+    folds = dihedrals(molecule, starts(molecule, 16), [(7, 12, 13, 14)])[0]
+    assert 4 <= (folds > 0).sum() <= 12
+
+
 def test_a_form_of_absurd_energy_is_not_kept():
     molecule = beads(tilt=60.0)
     points = starts(molecule, 64)
