@@ -1,7 +1,7 @@
 """A molecule's mechanics, as the parts of a `System`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from fieldflow.molecule.dynamics import Dynamics
 from fieldflow.molecule.exploration import explore
 from fieldflow.molecule.first_flow import first_flow
 from fieldflow.molecule.mechanics import Mechanics
+from fieldflow.molecule.minima import HOPPERS, Minima, lowest_minima
 from fieldflow.molecule.parameters import with_autograd
 from fieldflow.molecule.poses import NearPose, relaxed_pose
 from fieldflow.molecule.rings import smallest_rings
@@ -30,7 +31,8 @@ from fieldflow.molecule.symmetry import mirror_labels, mirrored
 
 RARE_STATES_SHARE = 0.25  # of the flow's draws, for all rare states together
 SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
-POSE_TURN = 11  # one walker in so many starts in the pose. A prime stays out of step with the forms
+LOW_TURN, POSE_TURN = 3, 11  # one walker in so many starts in a low minimum, and in the pose
+FEW_BONDS = 2
 # Conformers are common ones, which an ESS near 0.3 serves: 100 steps cost as much as 1e5 draws.
 FOR_CONFORMERS = Patience(good_enough=0.2, cooling_steps=100)
 FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
@@ -88,6 +90,36 @@ class Forms:
         return relaxed_pose(self.pose_file, self.mechanics) if self.pose_file else None
 
     @cached_property
+    @with_autograd
+    def low_points(self) -> Tensor | None:
+        """None where heat finds every basin, and where replica exchange searches instead."""
+        mechanics, coordinates = self.mechanics, self.mechanics.coordinates
+        is_sought = FEW_BONDS < _turning_bonds(mechanics) < FOLDING_BONDS
+        if not is_sought or self.labellings is None or mechanics.energy.bridged:
+            return None
+        target = ensemble(mechanics, len(mechanics.graph), []).log_prob
+        points = self.explored(target, nowhere, HOPPERS, torch.Generator().manual_seed(0))
+        minima = Minima(mechanics, self.labellings, self.mirror_labels)
+        return lowest_minima(minima, points.to(coordinates.reference))
+
+    def images(self, points: Tensor) -> dict[str, Tensor]:
+        labels = self.mirror_labels
+        return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
+
+    def explored(
+        self,
+        target: Target,
+        in_states: Callable[[Tensor], Tensor],
+        count: int,
+        generator: torch.Generator,
+    ) -> Tensor:
+        coordinates = self.mechanics.coordinates
+        points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
+        whitening = preconditioner(self.mechanics).to(points)
+        seeds = self.seeds and with_images(self.seeds, coordinates, self.images)
+        return explore(target, in_states, coordinates, whitening, points, seeds, generator)
+
+    @cached_property
     def near_pose(self) -> NearPose | None:
         if self.pose is None or self.labellings is None:
             return None
@@ -136,28 +168,29 @@ def kernels(mechanics: Mechanics, ensemble: Ensemble) -> Kernels:
 
 
 def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
-    def images(points: Tensor) -> dict[str, Tensor]:
-        labels = forms.mirror_labels
-        return {"mirror symmetry": mirrored(mechanics, labels, points)} if labels else {}
-
     @with_autograd
     def starting_points(target: Target, count: int, generator: torch.Generator) -> Tensor:
-        coordinates = mechanics.coordinates
-        points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
-        whitening = preconditioner(mechanics).to(points)
-        seeds = forms.seeds and with_images(forms.seeds, coordinates, images)
-        points = explore(target, states.contain, coordinates, whitening, points, seeds, generator)
+        points = forms.explored(target, states.contain, count, generator)
+        if (low := forms.low_points) is not None and len(low):
+            rows = points[LOW_TURN - 1 :: LOW_TURN]
+            rows.copy_(low[torch.arange(len(rows)) % len(low)].to(points))
         if forms.pose is not None:
-            points[POSE_TURN - 1 :: POSE_TURN] = coordinates.inverse(forms.pose).to(points)
+            points[POSE_TURN - 1 :: POSE_TURN] = mechanics.coordinates.inverse(forms.pose).to(
+                points
+            )
         return points
 
-    return Explorer(starting_points, images, folding=folding(mechanics))
+    return Explorer(starting_points, forms.images, folding=folding(mechanics))
+
+
+def _turning_bonds(mechanics: Mechanics) -> int:
+    return sum(column < mechanics.coordinates.chained for column in mechanics.coordinates.turning)
 
 
 def folding(mechanics: Mechanics) -> Folding | None:
     """The rungs are spaced for a harmonic energy, whose spread is sqrt(dim / 2) kT."""
     coordinates = mechanics.coordinates
-    if sum(column < coordinates.chained for column in coordinates.turning) < FOLDING_BONDS:
+    if _turning_bonds(mechanics) < FOLDING_BONDS:
         return None
     gaps = math.ceil(math.log(MELTING) * math.sqrt(len(coordinates.reference) / 2) / SPACING)
     ladder = tuple(MELTING ** (rung / gaps) for rung in range(gaps + 1))

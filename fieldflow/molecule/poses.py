@@ -67,6 +67,13 @@ def _with_best_hydrogens(mechanics: Mechanics, pose: Tensor) -> Tensor:
     return ends[..., [int(mechanics.reduced_energy(ends).where(has_stayed, torch.inf).argmin())]]
 
 
+def relabelled(mechanics: Mechanics, positions: Tensor, labelling: list[int]) -> Tensor:
+    """The same geometry under another labelling of its skeleton."""
+    graph = mechanics.graph
+    match = {atom: labelling[atom] for atom in skeleton_of(graph)}
+    return _with_ends_in_order(mechanics, positions[_completed(match, graph, graph)])
+
+
 def _completed(match: dict[int, int], graph: nx.Graph, theirs: nx.Graph) -> list[int]:
     """From a match of the skeletons, that of all the atoms."""
     whole, taken = dict(match), set(match.values())

@@ -177,3 +177,14 @@ def test_nevirapine_settles_in_both_folds_which_mirror_each_other():
     fold, mirrored = (dihedrals(molecule, x, [(2, 3, 7, 8)])[0] for x in (points, images))
     assert (fold > 0).sum() == 8
     torch.testing.assert_close(mirrored, -fold)
+
+
+def test_walkers_start_in_both_hands_of_a_narrow_hydrogen_bond():
+    molecule = ff.Molecule(smiles="NCC1(CC(=O)O)CCCCC1", temperature=300)
+    points = starts(molecule, 48)
+    positions = molecule.system.space.configurations(points)
+    (acid,) = (atom for atom in molecule.mechanics.graph[6] if atom > 11)
+    is_bound = (positions[:, 0] - positions[:, acid]).norm(dim=1) < 0.2
+    hands = dihedrals(molecule, points, [(0, 1, 2, 3)])[0][is_bound]
+    assert molecule.log_prob(points).isfinite().all()
+    assert min((hands > 0).sum(), (hands < 0).sum()) >= 4
