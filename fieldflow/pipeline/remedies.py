@@ -83,7 +83,9 @@ class Remedies:
             return None
         if method == "flow_mcmc" and (chains.acceptance or 0) < LEAST_ACCEPTANCE:
             return None
-        most = min(LONGER * sample.draws, sample.max_draws)
+        most = min(
+            sample.draws * (LONGER if method in self.config.methods else 1), sample.max_draws
+        )
         if chains.draws < most and all(
             chains.estimates[n].cause in WANT_OF_DRAWS for n in withheld
         ):
