@@ -77,7 +77,7 @@ class Minima:
 
 
 def lowest_minima(minima: Minima, points: Tensor) -> Tensor:
-    """Points at the lowest minima below these, and below those with two bonds turned.
+    """Positions at the lowest minima below these points, and below those with two bonds turned.
 
     A hydrogen bond makes a basin deep and narrow, so that hot walkers seldom come upon it. Each
     minimum comes with its mirror image and its other labellings, since the flow must hold them all.
@@ -102,5 +102,6 @@ def lowest_minima(minima: Minima, points: Tensor) -> Tensor:
     ceiling = min(minima.energies) + LOW
     low = [minima.positions[i] for i in lowest(MOST_STARTS) if minima.energies[i] < ceiling]
     copies = (relabelled(mechanics, x, order) for x in low for order in minima.labellings.tolist())
-    starts = coordinates.inverse(torch.cat(list(islice(copies, MOST_STARTS)), 2))
-    return starts[mechanics.is_possible(starts)]
+    starts = torch.cat(list(islice(copies, MOST_STARTS)), 2)
+    is_possible = mechanics.is_possible(coordinates.inverse(starts))
+    return starts[..., is_possible] if is_possible.any() else mechanics.relaxed

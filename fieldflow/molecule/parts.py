@@ -91,32 +91,36 @@ class Forms:
 
     @cached_property
     @with_autograd
-    def low_points(self) -> Tensor | None:
-        """None where heat finds every basin, and where replica exchange searches instead."""
+    def lowest(self) -> Tensor | None:
+        """Positions at the lowest minima. None where heat or replica exchange finds them."""
         mechanics, coordinates = self.mechanics, self.mechanics.coordinates
         is_sought = FEW_BONDS < _turning_bonds(mechanics) < FOLDING_BONDS
         if not is_sought or self.labellings is None or mechanics.energy.bridged:
             return None
         target = ensemble(mechanics, len(mechanics.graph), []).log_prob
-        points = self.explored(target, nowhere, HOPPERS, torch.Generator().manual_seed(0))
+        points = self.explored(
+            mechanics, target, nowhere, HOPPERS, torch.Generator().manual_seed(0)
+        )
         minima = Minima(mechanics, self.labellings, self.mirror_labels)
         return lowest_minima(minima, points.to(coordinates.reference))
 
-    def images(self, points: Tensor) -> dict[str, Tensor]:
+    def images(self, mechanics: Mechanics, points: Tensor) -> dict[str, Tensor]:
+        """`mechanics` may have its ranges whole turns away from those that found the forms."""
         labels = self.mirror_labels
-        return {"mirror symmetry": mirrored(self.mechanics, labels, points)} if labels else {}
+        return {"mirror symmetry": mirrored(mechanics, labels, points)} if labels else {}
 
     def explored(
         self,
+        mechanics: Mechanics,
         target: Target,
         in_states: Callable[[Tensor], Tensor],
         count: int,
         generator: torch.Generator,
     ) -> Tensor:
-        coordinates = self.mechanics.coordinates
+        coordinates = mechanics.coordinates
         points = coordinates.reference.to(generator.device, torch.float32).repeat(count, 1)
-        whitening = preconditioner(self.mechanics).to(points)
-        seeds = self.seeds and with_images(self.seeds, coordinates, self.images)
+        whitening = preconditioner(mechanics).to(points)
+        seeds = self.seeds and with_images(self.seeds, coordinates, partial(self.images, mechanics))
         return explore(target, in_states, coordinates, whitening, points, seeds, generator)
 
     @cached_property
@@ -170,9 +174,12 @@ def kernels(mechanics: Mechanics, ensemble: Ensemble) -> Kernels:
 def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
     @with_autograd
     def starting_points(target: Target, count: int, generator: torch.Generator) -> Tensor:
-        points = forms.explored(target, states.contain, count, generator)
-        if (low := forms.low_points) is not None and len(low):
-            rows = points[LOW_TURN - 1 :: LOW_TURN]
+        points = forms.explored(mechanics, target, states.contain, count, generator)
+        if forms.lowest is not None:
+            rows, low = (
+                points[LOW_TURN - 1 :: LOW_TURN],
+                mechanics.coordinates.inverse(forms.lowest),
+            )
             rows.copy_(low[torch.arange(len(rows)) % len(low)].to(points))
         if forms.pose is not None:
             points[POSE_TURN - 1 :: POSE_TURN] = mechanics.coordinates.inverse(forms.pose).to(
@@ -180,7 +187,7 @@ def explorer(mechanics: Mechanics, forms: Forms, states: States) -> Explorer:
             )
         return points
 
-    return Explorer(starting_points, forms.images, folding=folding(mechanics))
+    return Explorer(starting_points, partial(forms.images, mechanics), folding=folding(mechanics))
 
 
 def _turning_bonds(mechanics: Mechanics) -> int:

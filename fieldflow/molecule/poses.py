@@ -42,16 +42,15 @@ def relaxed_pose(path: Path, mechanics: Mechanics) -> Tensor:
     for match in islice(matches, MOST_TRIED):
         positions = _with_ends_in_order(mechanics, given[_completed(match, graph, theirs)])
         if mechanics.stereo(positions):
-            relaxed = mechanics.minimised(positions).positions
-            return (
-                _with_best_hydrogens(mechanics, relaxed) if "added" in structure.notes else relaxed
-            )
+            if "added" in structure.notes:
+                return _with_best_hydrogens(mechanics, positions)
+            return mechanics.minimised(positions).positions
         problem = "is another stereoisomer, or differs at a bond that is kept as given"
     raise InputError(f"pose: {path} {problem}")
 
 
 def _with_best_hydrogens(mechanics: Mechanics, pose: Tensor) -> Tensor:
-    """Hydrogens that were added to OH and NH groups point anywhere, so try other directions."""
+    """Hydrogens that were added to OH and NH groups point anywhere, so relax many directions."""
     graph, element = mechanics.graph, nx.get_node_attributes(mechanics.graph, "z")
     trials, generator = pose.repeat(1, 1, TRIALS), torch.Generator().manual_seed(0)
     for atom in (atom for atom in graph if element[atom] == 1):
@@ -63,8 +62,11 @@ def _with_best_hydrogens(mechanics: Mechanics, pose: Tensor) -> Tensor:
             trials[atom, :, 1:] = pose[holder] + 0.1 * normalize(outwards + noise, dim=0)
     ends = mechanics.minimised(trials).positions
     kept = [four for four in mechanics.shape_dihedrals.values() if 1 not in map(element.get, four)]
-    has_stayed = widest_gap(measure(ends, kept).T, measure(pose, kept).T) < NEAR / 2
-    return ends[..., [int(mechanics.reduced_energy(ends).where(has_stayed, torch.inf).argmin())]]
+    gaps = widest_gap(measure(ends, kept).T, measure(pose, kept).T)
+    has_left = gaps > gaps.min() + NEAR  # a bad hydrogen can push the rest into another basin
+    return ends[
+        ..., [int(mechanics.reduced_energy(ends).masked_fill(has_left, torch.inf).argmin())]
+    ]
 
 
 def relabelled(mechanics: Mechanics, positions: Tensor, labelling: list[int]) -> Tensor:

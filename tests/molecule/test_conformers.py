@@ -16,7 +16,7 @@ import fieldflow as ff
 from fieldflow.molecule.puckers import Pucker
 from fieldflow.molecule.rings import measure
 
-PENTANE = "CCCCC"
+PENTANE, ACID = "CCCCC", "OC(=O)c1ccc(CCl)cc1"
 
 
 def from_smiles(smiles, **options):
@@ -78,16 +78,16 @@ def write_pose(path, smiles, torsions):
 
 
 def test_a_pose_without_hydrogens_gets_their_best_directions(tmp_path):
-    acid = Chem.AddHs(Chem.MolFromSmiles("OC(=O)CCl"))
+    acid = Chem.AddHs(Chem.MolFromSmiles(ACID))
     for seed in range(3):
         AllChem.EmbedMolecule(acid, randomSeed=seed)
         Chem.MolToMolFile(Chem.RemoveHs(acid), tmp_path / "pose.sdf")
-        pose = from_smiles("OC(=O)CCl", pose=tmp_path / "pose.sdf").forms.pose
-        assert measure(pose, [(5, 0, 1, 2)]).cos() > 0.9  # the acid is syn
+        pose = from_smiles(ACID, pose=tmp_path / "pose.sdf").forms.pose
+        assert measure(pose, [(11, 0, 1, 2)]).cos() > 0.9  # the acid is syn
 
-    Chem.MolToMolFile(Chem.MolFromSmiles("OC(=O)CCl"), tmp_path / "pose.sdf")
+    Chem.MolToMolFile(Chem.MolFromSmiles(ACID), tmp_path / "pose.sdf")
     with pytest.raises(ff.InputError, match="a flat drawing"):
-        from_smiles("OC(=O)CCl", pose=tmp_path / "pose.sdf").prepare()
+        from_smiles(ACID, pose=tmp_path / "pose.sdf").prepare()
 
 
 def run(folder, system, rest=""):
