@@ -32,10 +32,12 @@ def conformers() -> Iterator[Row]:
     with command_run(name, f"sample={{methods: tempering, draws: {LADDER_DRAWS}}}") as (run, _):
         rungs = len(run.results.methods["tempering"].temperatures)
         steps = LADDER_DRAWS * rungs * Dynamics.leapfrog_steps
-        steps *= (_worst_error(run.results) / error) ** 2
+        if is_answered := run.results.complete:
+            steps *= (_worst_error(run.results) / error) ** 2
         rate, how = peer_openmm.best_rate(peer_openmm.exchanging, run.system)
     seconds, pace = steps / rate, f"{rate:,.0f} steps a second ({how})"
-    peer = f"OpenMM's `ReplicaExchangeSampler`: {seconds:,.0f} s, from {pace}"
+    bound = "" if is_answered else "no answer after "
+    peer = f"OpenMM's `ReplicaExchangeSampler`: {bound}{seconds:,.0f} s, from {pace}"
     yield Row(
         "Ibuprofen: time to that error", f"{cost.seconds:.0f} s", peer, seconds / cost.seconds
     )
