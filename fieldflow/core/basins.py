@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.core.circle import widest_gap
 from fieldflow.core.estimate import Estimate
 
 SHARPNESS = 8.0  # the curvature of a typical basin along one angle, in kT / rad^2
@@ -65,12 +66,6 @@ def nearest(angles: Tensor, centres: Tensor, depths: Tensor) -> tuple[Tensor, Te
     parts = on_circles(angles).split(max(1, SCORES_AT_ONCE // len(centres)))
     chosen = torch.cat([torch.addmm(offsets, part, wells).max(1).indices for part in parts])
     return chosen, widest_gap(angles, centres[chosen])
-
-
-def widest_gap(angles: Tensor, others: Tensor) -> Tensor:
-    """Over the last axis, which may be empty."""
-    gaps = ((angles - others + math.pi) % (2 * math.pi) - math.pi).abs()
-    return torch.nn.functional.pad(gaps, (0, 1)).amax(-1)
 
 
 @dataclass(frozen=True)

@@ -93,8 +93,7 @@ class Record(ABC):
         """The state's population, with no check. It is exactly zero if no draw was there."""
         if not any(inside(chunk, state).any() for chunk in self.chunks):
             return 0.0
-        moments = self.moments_with(population(state))
-        return max(0.0, float(moments.means[moments.rows([population(state)])[0]]))
+        return max(0.0, self._mean(population(state)))
 
     @remembered
     def weights_in(self, state: str | None) -> Weights:

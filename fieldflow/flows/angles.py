@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 from torch.special import ndtr, ndtri
 
+from fieldflow.core.circle import wrap
 from fieldflow.core.flow import Bijection
 from fieldflow.flows.dense import HARMONICS, harmonics
 from fieldflow.flows.spline import Spline
@@ -72,7 +73,7 @@ class AngleSplines(Bijection):
         return torch.cat([angles, z[:, self.count :]], 1), log_det
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        angles = (x[:, : self.count].T.double() + math.pi) % (2 * math.pi) - math.pi
+        angles = wrap(x[:, : self.count].T.double())
         chained, every = x[:, : self.chained], slice(None)
         prior = self.starting_density(chained, every, is_learning=True)
         spline = self._spline(harmonics(chained), prior, every, [*self.weights, *self.biases])

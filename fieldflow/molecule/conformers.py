@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fieldflow.core.basins import Basins, Finder, nearest, widest_gap
+from fieldflow.core.basins import Basins, Finder, nearest
+from fieldflow.core.circle import widest_gap
 from fieldflow.core.errors import InputError
 from fieldflow.estimation.samples import Samples
 from fieldflow.molecule.conformer_files import write_conformers

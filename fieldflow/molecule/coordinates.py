@@ -8,15 +8,12 @@ import networkx as nx
 import torch
 from torch import Tensor, nn
 
+from fieldflow.core.circle import wrap
 from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.stereo import is_pyramid
 from fieldflow.molecule.tree import ANGLE, LENGTH, TORSION, Tree
 
 STRAIGHTEST_ANGLE = math.pi - 0.1
-
-
-def wrap(angle: Tensor) -> Tensor:
-    return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
 class Coordinates(nn.Module):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fieldflow.molecule.coordinates import wrap
+from fieldflow.core.circle import wrap
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.minimiser import minimised

@@ -1,13 +1,11 @@
 """Whether two definitions describe the same molecule, whatever their force fields."""
 
 import networkx as nx
-from torch import Tensor
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.system import Definition
 from fieldflow.molecule.definition import Molecule
 from fieldflow.molecule.scope import label
-from fieldflow.molecule.stereo import Stereochemistry
 
 
 def require_same_molecule(first: Definition, second: Definition) -> None:
@@ -30,9 +28,9 @@ def require_same_molecule(first: Definition, second: Definition) -> None:
             "geometries. Give both the same free_amides"
         )
     mechanics, stereo = first.mechanics, first.mechanics.stereo
-    theirs = mechanics.from_listed(_relaxed(second))
+    theirs = mechanics.from_listed(second.mechanics.to_listed(second.mechanics.relaxed))
     flipped = (stereo.signs(theirs) != stereo.reference)[:, 0].tolist()
-    for site, is_flipped in zip(_sites(stereo), flipped, strict=True):
+    for site, is_flipped in zip(stereo.sites, flipped, strict=True):
         if is_flipped and _is_true_isomer(first, site):
             place = " - ".join(label(list(first.model.topology.atoms())[atom]) for atom in site)
             raise InputError(
@@ -48,18 +46,9 @@ def _listed_graph(molecule: Molecule) -> tuple[list[int], set[frozenset[int]]]:
     return [graph.nodes[atom]["z"] for atom in order], bonds
 
 
-def _sites(stereo: Stereochemistry) -> list[tuple[int, ...]]:
-    return [*((centre,) for centre in stereo.centres), *stereo.bonds]
-
-
 def _kept(molecule: Molecule) -> set[tuple[int, ...]]:
     order = molecule.model.listing.order
-    return {tuple(sorted(map(order.index, site))) for site in _sites(molecule.mechanics.stereo)}
-
-
-def _relaxed(molecule: Molecule) -> Tensor:
-    mechanics = molecule.mechanics
-    return mechanics.to_listed(mechanics.coordinates(mechanics.coordinates.reference[None]))
+    return {tuple(sorted(map(order.index, site))) for site in molecule.mechanics.stereo.sites}
 
 
 def _is_true_isomer(molecule: Molecule, site: tuple[int, ...]) -> bool:

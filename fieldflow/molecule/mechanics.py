@@ -165,7 +165,7 @@ class Mechanics(OnDevices):
 
     def _require_same_stereochemistry(self, model: Model, given: Tensor) -> None:
         changed = (self.stereo.signs(given) != self.stereo.reference)[:, 0].tolist()
-        places = [*self.stereo.centres, *(bond[0] for bond in self.stereo.bonds)]
+        places = [site[0] for site in self.stereo.sites]
         for index, (atom, flipped) in enumerate(zip(places, changed, strict=True)):
             if flipped and (index >= len(self.stereo.centres) or atom in self.stereocentres):
                 raise InputError(

@@ -8,10 +8,12 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from fieldflow.core.basins import NOWHERE, Basins, widest_gap
+from fieldflow.core.basins import NOWHERE, Basins
+from fieldflow.core.circle import widest_gap
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.poses import relabelled
 from fieldflow.molecule.rings import measure
+from fieldflow.molecule.skeleton import under_each
 
 SAME_MINIMUM, SAME_CONFORMER = math.radians(10), math.radians(45)  # in every dihedral
 HOPS, HOPPERS, PARENTS = 2, 96, 16
@@ -51,7 +53,7 @@ class Minima:
         return not (widest_gap(self.angles(positions), self.centres) < SAME_MINIMUM).any()
 
     def _add(self, positions: Tensor, energy: float) -> None:
-        copies = positions[self.labellings.T, :, 0].transpose(1, 2)
+        copies = under_each(self.labellings, positions)
         self.centres = torch.cat([self.centres, self.angles(copies)])
         self.positions.append(positions)
         self.energies.append(energy)

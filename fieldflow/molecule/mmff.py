@@ -18,10 +18,11 @@ from fieldflow.core.errors import InputError
 from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.chemistry import atom_name
 from fieldflow.molecule.mmff_terms import BEND, OUT_OF_PLANE, PAIR, STRETCH, Custom
+from fieldflow.molecule.observables import KJ_PER_KCAL
 
-KCAL, ANGSTROM = 4.184, 0.1
-MILLIDYNE_ANGSTROM = 143.9325 * KCAL
-COULOMB, SCALE_1_4 = 332.0716 * KCAL * ANGSTROM, 0.75
+ANGSTROM = 0.1
+MILLIDYNE_ANGSTROM = 143.9325 * KJ_PER_KCAL
+COULOMB, SCALE_1_4 = 332.0716 * KJ_PER_KCAL * ANGSTROM, 0.75
 LINEAR_TYPES = {4, 53, 61}  # sp carbon, and the middle nitrogens of azides and isonitriles
 
 Row = tuple[list[int], list[float]]
@@ -121,7 +122,7 @@ def _pairs(molecule: Chem.Mol, typed: Any, charges: list[float]) -> Iterator[Row
         *_, radius, depth = typed.GetMMFFVdWParams(first, second)
         scale = SCALE_1_4 if bonds_apart[first, second] == 3 else 1.0
         product = COULOMB * scale * charges[first] * charges[second]
-        yield [first, second], [product, KCAL * depth, ANGSTROM * radius]
+        yield [first, second], [product, KJ_PER_KCAL * depth, ANGSTROM * radius]
 
 
 def _torsions(molecule: Chem.Mol, typed: Any) -> openmm.PeriodicTorsionForce:
@@ -135,7 +136,9 @@ def _torsions(molecule: Chem.Mol, typed: Any) -> openmm.PeriodicTorsionForce:
                 if len({*(atoms := [first, *bond, last])}) == 4:
                     _, *heights = typed.GetMMFFTorsionParams(molecule, *atoms) or (0,)
                     for order, height in enumerate(heights, 1):
-                        force.addTorsion(*atoms, order, math.pi * (order == 2), KCAL * height / 2)
+                        force.addTorsion(
+                            *atoms, order, math.pi * (order == 2), KJ_PER_KCAL * height / 2
+                        )
     return force
 
 
@@ -144,7 +147,7 @@ def _require_rdkit_energy(molecule: Chem.Mol, typed: Any, system: openmm.System)
     field = rdForceFieldHelpers.MMFFGetMoleculeForceField(molecule, typed, math.inf)
     positions = molecule.GetConformer().GetPositions()
     positions += np.random.default_rng(0).normal(0, 0.05, positions.shape)
-    expected = KCAL * field.CalcEnergy(positions.ravel().tolist())
+    expected = KJ_PER_KCAL * field.CalcEnergy(positions.ravel().tolist())
     energy = OpenMMTerm(system.getForces(), len(positions))
     found = energy(torch.tensor(ANGSTROM * positions)[..., None]).item()
     if not math.isclose(found, expected, rel_tol=1e-7, abs_tol=1e-4):

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fieldflow.core.basins import widest_gap
+from fieldflow.core.circle import widest_gap
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import OnDevices, constant
 from fieldflow.molecule.rings import measure
 from fieldflow.molecule.scope import topology_graph
-from fieldflow.molecule.skeleton import MOST_TRIED, skeleton_of
+from fieldflow.molecule.skeleton import MOST_TRIED, skeleton_of, under_each
 from fieldflow.molecule.structures import read_pose
 
 TRIALS = 96
@@ -88,8 +88,9 @@ def _completed(match: dict[int, int], graph: nx.Graph, theirs: nx.Graph) -> list
 def _with_ends_in_order(mechanics: Mechanics, positions: Tensor) -> Tensor:
     """Exchange two like atoms, such as a CH2 group's hydrogens, where that mends a sign."""
     graph, stereo = mechanics.graph, mechanics.stereo
-    places = [*([centre] for centre in stereo.centres), *stereo.bonds]
-    for place, is_wrong in zip(places, stereo.signs(positions) != stereo.reference, strict=True):
+    for place, is_wrong in zip(
+        stereo.sites, stereo.signs(positions) != stereo.reference, strict=True
+    ):
         groups = ([end for end in graph[atom] if graph.degree[end] == 1] for atom in place)
         pairs = [
             [first, second]
@@ -108,9 +109,7 @@ class NearPose(OnDevices):
     def __init__(self, mechanics: Mechanics, labellings: Tensor, pose: Tensor) -> None:
         super().__init__()
         self.dihedrals = constant(atom_indices(mechanics.shape_dihedrals.values(), 4))
-        self.centres = constant(
-            dihedral(pose[labellings.T, :, 0].transpose(1, 2), self.dihedrals).T
-        )
+        self.centres = constant(dihedral(under_each(labellings, pose), self.dihedrals).T)
 
     def forward(self, positions: Tensor) -> Tensor:
         angles = dihedral(positions, self.dihedrals).T

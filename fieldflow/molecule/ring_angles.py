@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from fieldflow.core.circle import wrap
 from fieldflow.core.flow import Part
 from fieldflow.core.indexing import take
 from fieldflow.flows.angles import BINS, AngleSplines
@@ -33,7 +34,7 @@ class FormMixture(Part):
     def forward(self, angles: Tensor, wanted: list[int], is_learning: bool) -> Tensor:
         """The log densities (wanted, batch, bins). The whitening is lower triangular."""
         own = take(angles.detach().T, self.columns)
-        gaps = (own - self.centre[..., None] + math.pi) % (2 * math.pi) - math.pi
+        gaps = wrap(own - self.centre[..., None])
         white, sharpness = self.whitening @ gaps, self.whitening.diagonal(0, 1, 2)[..., None]
         fits = sharpness.log() - white.square() / 2
         log_weight = self.log_weight if is_learning else self.log_weight.detach()

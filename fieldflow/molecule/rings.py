@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fieldflow.molecule.coordinates import wrap
+from fieldflow.core.circle import wrap
 from fieldflow.molecule.geometry import atom_indices, dihedral
 from fieldflow.molecule.stereo import is_pyramid, open_bonds, torsion_about
 

@@ -9,8 +9,9 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from fieldflow.core.circle import wrap
 from fieldflow.core.indexing import take
-from fieldflow.molecule.coordinates import Coordinates, wrap
+from fieldflow.molecule.coordinates import Coordinates
 from fieldflow.molecule.form_search import HIGHEST, FormSearch
 from fieldflow.molecule.mechanics import Mechanics
 from fieldflow.molecule.parameters import OnDevices, constant
@@ -25,7 +26,7 @@ REACH = 4  # in bonds from a ring system: the atoms that feel its form
 
 
 class Folds(NamedTuple):
-    """The forms of a site with a ring of six atoms or more. Smaller rings pucker smoothly."""
+    """The forms of a site with a ring of five atoms or more, and shapes between them."""
 
     offsets: Tensor
     """From the reference point, (forms, dim)."""

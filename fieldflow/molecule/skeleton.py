@@ -112,7 +112,12 @@ def labellings(graph: nx.Graph, stereo: Stereochemistry, positions: Tensor) -> T
     def signs(x: Tensor) -> Tensor:
         return torch.cat([signed_volume(x, corners), measure(x, held).cos()]) > 0
 
-    is_kept = (signs(positions[orders.T, :, 0].transpose(1, 2)) == signs(positions)).all(0)
+    is_kept = (signs(under_each(orders, positions)) == signs(positions)).all(0)
     return (
         orders[is_kept] if len(orders) < MOST_TRIED and is_kept.sum() <= MOST_LABELLINGS else None
     )
+
+
+def under_each(labellings: Tensor, positions: Tensor) -> Tensor:
+    """One geometry (atoms, 3, 1) with its atoms in each order, (atoms, 3, labellings)."""
+    return positions[labellings.T, :, 0].transpose(1, 2)

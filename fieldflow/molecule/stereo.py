@@ -113,6 +113,11 @@ class Stereochemistry(nn.Module):
         self.torsions = constant(atom_indices((torsion_about(graph, *b) for b in self.bonds), 4))
         self.reference = constant(self.signs(positions))
 
+    @property
+    def sites(self) -> list[tuple[int, ...]]:
+        """The atoms of each centre and bond, in the order of `signs`."""
+        return [*((centre,) for centre in self.centres), *self.bonds]
+
     def signs(self, positions: Tensor) -> Tensor:
         """Each centre's handedness, then whether each bond is cis."""
         volumes = signed_volume(positions, self.tetrahedra)

@@ -7,7 +7,7 @@ its minima fit only short stretches of that, so the flow gets more shapes to sta
 import torch
 from torch import Tensor
 
-from fieldflow.core.basins import widest_gap
+from fieldflow.core.circle import widest_gap
 from fieldflow.molecule.dynamics import Dynamics
 from fieldflow.molecule.mechanics import Mechanics
 

@@ -16,10 +16,9 @@ from fieldflow.molecule.parameters import constant
 from fieldflow.molecule.puckers import Pucker
 from fieldflow.molecule.rings import flexible_rings
 from fieldflow.molecule.scope import Model, residue_number
-from fieldflow.molecule.skeleton import inversions, ring_dihedrals
+from fieldflow.molecule.skeleton import Atoms, inversions, ring_dihedrals
 from fieldflow.molecule.stereo import amides, open_bonds, torsion_about
 
-Atoms = tuple[int, ...]
 States = Mapping[str, Mapping[str, tuple[float, float]]]
 
 STANDARD_TORSIONS = ("phi", "psi", "chi1", "chi2", "chi3", "chi4", "chi5")

@@ -143,7 +143,7 @@ class Config(Options):
         asked = self.estimates or finder.of_marked
         return any(is_of_found_state(name, finder) for name in [*asked, *self.sample.errors])
 
-    @cached_property
+    @property
     def finder(self) -> Finder | None:
         """None unless the run is to find its own states."""
         finder, is_usual = self.system.finder(), not self.estimates and self.configurations

@@ -90,16 +90,21 @@ def _stiff_terms(x: Rows, g: Rows, e: Rows, stiff: Stiff) -> None:
 
 
 @inlined
-def _harmonic_terms(
-    x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, impropers: Terms
-) -> None:
+def _bonds(x: Rows, g: Rows, e: Rows, bonds: Terms, formula: Any) -> None:
     for term in range(len(bonds.atoms)):
         i, j = bonds.atoms[term, 0], bonds.atoms[term, 1]
         gap = _gap(x, i, j)
         square, inverse = _size(gap)
-        energy, slope = harmonic(square * inverse, bonds.values[term, 0], bonds.values[term, 1])
+        energy, slope = formula(square * inverse, bonds.values[term, 0], bonds.values[term, 1])
         add(e, i, energy)
         _pull(g, i, j, _times(gap, slope * inverse))
+
+
+@inlined
+def _harmonic_terms(
+    x: Rows, g: Rows, e: Rows, bonds: Terms, angles: Terms, impropers: Terms
+) -> None:
+    _bonds(x, g, e, bonds, harmonic)
 
     for term in range(len(angles.atoms)):
         i, j, k = angles.atoms[term, 0], angles.atoms[term, 1], angles.atoms[term, 2]
@@ -122,13 +127,7 @@ def _harmonic_terms(
 
 @inlined
 def _mmff_terms(x: Rows, g: Rows, e: Rows, bonds: Terms, bends: Terms, planes: Terms) -> None:
-    for term in range(len(bonds.atoms)):
-        i, j = bonds.atoms[term, 0], bonds.atoms[term, 1]
-        gap = _gap(x, i, j)
-        square, inverse = _size(gap)
-        energy, slope = stretch(square * inverse, bonds.values[term, 0], bonds.values[term, 1])
-        add(e, i, energy)
-        _pull(g, i, j, _times(gap, slope * inverse))
+    _bonds(x, g, e, bonds, stretch)
 
     for term in range(len(bends.atoms)):
         i, j, k = bends.atoms[term, 0], bends.atoms[term, 1], bends.atoms[term, 2]

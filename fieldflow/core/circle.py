@@ -1,0 +1,15 @@
+"""Differences of angles, in radians."""
+
+import math
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+def wrap(angle: Tensor) -> Tensor:
+    return (angle + math.pi) % (2 * math.pi) - math.pi
+
+
+def widest_gap(angles: Tensor, others: Tensor) -> Tensor:
+    """Over the last axis, which may be empty."""
+    return pad(wrap(angles - others).abs(), (0, 1)).amax(-1)
