@@ -14,7 +14,10 @@ from .estimation.weighted import WeightedDraws as WeightedDraws
 from .flows.storage import load_flow as load_flow
 from .flows.storage import save_flow as save_flow
 from .lattice.chain import Phi4Chain as Phi4Chain
-from .lattice.periodic import Phi4 as Phi4
+from .lattice.custom import Lattice as Lattice
+from .lattice.gauge.charges import charge_distribution as charge_distribution
+from .lattice.gauge.u1 import U1 as U1
+from .lattice.phi4 import Phi4 as Phi4
 from .lattice.potential import effective_potential as effective_potential
 from .models.density import Density as Density
 from .models.logistic import SparseLogistic as SparseLogistic

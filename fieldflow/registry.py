@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 DOMAINS = [
     "fieldflow.lattice",
+    "fieldflow.lattice.gauge",
     "fieldflow.molecule",
     "fieldflow.models",
 ]
@@ -48,6 +49,8 @@ class Domain:
     of many systems, and otherwise nothing. It reads no more of the file than it is asked for."""
     reweighting: str | None = None
     """A `Reweighting`, by which samples of one of its systems stand for another."""
+    scans: str | None = None
+    """A function (results of a scan) that gives the `Analysis` of all its points together."""
     libraries: tuple[str, ...] = ()
     """The Python packages whose versions a run records."""
 
@@ -65,7 +68,7 @@ def domain_of(kind: str) -> Domain:
     return import_module(_package_of(kind)).DOMAIN
 
 
-def function_of(kind: str, role: Literal["files", "pictures", "library"]) -> Any:
+def function_of(kind: str, role: Literal["files", "pictures", "library", "scans"]) -> Any:
     """That of the kind's domain, or one that gives nothing."""
     address = getattr(domain_of(kind), role)
     return resolve_name(_full(address, _package_of(kind))) if address else lambda *_: ()

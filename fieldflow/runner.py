@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -110,4 +111,5 @@ def _one_after_another(folder: RunFolder, scan: Config, ranks: Ranks, speaks: bo
             print_point(point)
         entries.append(Entry(point, run_point(point, scan, ranks, speaks)))
         ranks.lead(results.write_table)
-    return results
+    with phase("analysis of the scan", speaks):
+        return replace(results, analysis=ranks.lead(lambda: results.analysed().analysis))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fieldflow.core.errors import InputError
+
 POPULATION = "population."
 TIMES = " times "
 
@@ -48,9 +50,25 @@ class Observables:
     """The periodic observables, each with the two ends of its period."""
     log_z_multiples: Mapping[str, float] = field(default_factory=lambda: {"log_z": 1.0})
     have_light_tails: bool = False
-    """Whether each observable is known to have a finite variance, so that none need be checked."""
+    """Whether each observable that `measure` gives is known to have a finite variance."""
     between_states: Mapping[str, Callable[[str, str], Derived]] = field(default_factory=dict)
     """From a state and the first state to the estimate NAME.STATE, also for states added later."""
+    when_frozen: Mapping[str, str] = field(default_factory=dict)
+    """For an observable that local steps may never change, what to say if the chains do not."""
+    own: Callable[[Tensor], dict[str, Tensor]] = lambda points: {}
+    """Like `measure`, for the user's own. Only this part may run the user's code."""
+
+    def recorded(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        usual, own = self.measure(points, log_prob), self.own(points)
+        for name in usual.keys() & own.keys():
+            raise InputError(f"system: the name {name} is taken. Choose another")
+        return usual | own
+
+    @property
+    def named(self) -> dict[str, Derived]:
+        """Every estimate that is a function of means, and the mean of each observable they use."""
+        estimates = {**self.optional, **self.reported}
+        return means_of(*(n for own in estimates.values() for n in own.observables)) | estimates
 
 
 class Edge(NamedTuple):

@@ -27,7 +27,14 @@ def located(path: Path, info: ValidationInfo) -> Path:
     return (Path((info.context or {}).get("folder", "")) / path.expanduser()).resolve()
 
 
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    return path
+
+
 File = Annotated[Path, AfterValidator(located)]
+ExistingFile = Annotated[File, AfterValidator(_existing)]
 Name = Annotated[str, Field(pattern=r"^[^\W\d][\w'+-]*$")]
 Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]

@@ -3,23 +3,31 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, not_
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
+from fieldflow.core import code
 from fieldflow.core.basins import Finder
+from fieldflow.core.code import Code
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Composite, Flow
-from fieldflow.core.observables import Observables, States, nowhere
-from fieldflow.core.options import Options
+from fieldflow.core.formulas import derived_from
+from fieldflow.core.function import BatchFunction
+from fieldflow.core.observables import Observables, States, means_of, nowhere, population
+from fieldflow.core.options import ExistingFile, Name, OneOrMore, Options
+from fieldflow.core.runtime import CPU, random_stream
 from fieldflow.core.target import Target
+
+Formula = Annotated[str, Field(max_length=400)]
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,8 @@ class FlowRecipe:
     """Whether `adapt` can use this flow even if it has another dimension."""
     smaller: Callable[[], "Definition | None"] = lambda: None
     """A cheaper system, whose trained flow is a good start for this one."""
+    stand_in: Callable[[], "System | None"] = lambda: None
+    """The system on which to train instead, such as this one under an umbrella potential."""
 
     precision: str = "float32"
     stored_numbers: int = 30
@@ -160,7 +170,8 @@ class Comparison:
     """That of the second run's folder."""
     other: Callable[[], "Definition"]
     unit: float
-    """kT in the estimate's unit."""
+    """What one kT of that difference adds to the estimate."""
+    offset: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -179,6 +190,17 @@ class Definition(Options):
     """
 
     kind: str
+    observables: dict[Name, Code] = Field(default_factory=dict, exclude_if=not_)
+    """The user's own functions of configurations."""
+    derived: dict[Name, Formula] = Field(default_factory=dict, exclude_if=not_)
+    files: Annotated[tuple[ExistingFile, ...], OneOrMore] = Field((), exclude_if=not_)
+    """Those that the user's code reads."""
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        for name in self.observables.keys() & self.derived.keys():
+            raise ValueError(f"derived: {name} is also an observable. Choose another name")
+        return self
 
     @abstractmethod
     def build(self) -> System: ...
@@ -189,7 +211,43 @@ class Definition(Options):
 
     @cached_property
     def system(self) -> System:
-        return self.build()
+        return self.with_own_quantities(self.build())
+
+    def with_own_quantities(self, system: System) -> System:
+        """The system with the user's `observables` and `derived` quantities, which come first."""
+        if not (self.observables or self.derived):
+            return system
+        usual, own = system.observables, means_of(*self.observables)
+        known = usual.named | means_of(*map(population, system.states.names))
+        for name in {*self.observables, *self.derived} & {*known, *usual.log_z_multiples}:
+            raise InputError(f"system: the name {name} is taken. Choose another")
+        for name, formula in self.derived.items():
+            try:
+                own[name] = derived_from(formula, known | own)
+            except ValueError as error:
+                raise InputError(f"system.derived.{name}: {error}") from None
+
+        def measure(points: Tensor) -> dict[str, Tensor]:
+            configurations = system.space.configurations(points)
+            return {name: function(configurations) for name, function in self._measures.items()}
+
+        observables = replace(usual, reported={**own, **usual.reported}, own=measure)
+        return replace(system, observables=observables)
+
+    @cached_property
+    def examples(self) -> tuple[Tensor, Tensor]:
+        """Two small batches of configurations, on which the user's functions are first tried."""
+        system, generator = self.system, random_stream(0, "examples", CPU)
+        points = system.explorer.starting_points(system.log_prob, 10, generator)
+        first, second = system.space.configurations(points.double()).chunk(2)
+        return first, second
+
+    @cached_property
+    def _measures(self) -> dict[str, BatchFunction]:
+        return {
+            name: BatchFunction(code.resolve(function), f"observables.{name}", *self.examples)
+            for name, function in self.observables.items()
+        }
 
     def system_for(self, weights: Mapping[str, Tensor]) -> System | None:
         """The system in the space that these weights were made in, if they say which that is."""
@@ -197,6 +255,7 @@ class Definition(Options):
 
     def prepare(self) -> None:
         """Run and check the user's code and files, before a run begins."""
+        _ = self._measures
 
     def plan(self) -> Plan:
         """This must not need the system to be built."""
@@ -220,7 +279,7 @@ class Definition(Options):
 
     def input_files(self) -> list[Path]:
         """The files that define the system. A run folder keeps copies."""
-        return []
+        return [*code.scripts_of(self.observables.values()), *self.files]
 
     def configurations_in(self, source: Any) -> Any:
         """The array in what a user gives to fit a flow to: a file's path, or an object."""

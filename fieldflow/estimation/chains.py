@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fieldflow.core.estimate import Cause, Withheld
+from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.observables import POPULATION, population
+from fieldflow.estimation.autocorrelation import integrated_time
 from fieldflow.estimation.bridge import Bridge, bridge
 from fieldflow.estimation.checks import MIN_VISITS
 from fieldflow.estimation.chunks import Chunk, column, inside
@@ -38,6 +39,19 @@ class Chains(Samples):
         """log p - log q at each draw, if there was a flow."""
         return column(self.chunks, "log_weight") if "log_weight" in self.chunks[0] else None
 
+    def autocorrelation_time(self, name: str) -> Estimate:
+        """The integrated one of an observable, or of an estimate such as a ratio of means.
+
+        It is in draws of one chain, and is 1/2 if they are independent.
+        """
+        try:
+            if self.failure:
+                raise self.failure
+            terms, variance = self.fluctuations(name)
+            return integrated_time(self.by_unit(terms), self.bins.length / terms.shape[1], variance)
+        except Withheld as failure:
+            return failure.as_estimate()
+
     def check(self) -> None:
         if (length := self.bins.length) < MIN_LENGTH:
             raise Withheld(f"chains of {length} draws are too short to check. Take more draws")
@@ -62,6 +76,10 @@ class Chains(Samples):
         for name in self.states:
             is_minor = name in self.added and self.occupancy(name) < MINOR_SHARE
             if not is_minor and (reason := self._why_stuck_in(name)):
+                return reason
+        for name, reason in self.system.observables.when_frozen.items():
+            (row,) = self.moments.rows([name])
+            if split_r_hat(self.by_unit(self.moments.terms[row])) > MAX_R_HAT:
                 return reason
         accepted = self._accepted
         if accepted.min() < STUCK_SHARE * (usual := np.median(accepted)) and usual > MIN_LENGTH:

@@ -1,11 +1,14 @@
-"""Samples as an xarray tree, in the form that ArviZ reads."""
+"""Samples in the forms that ArviZ and pyerrors read."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import xarray
 
+from fieldflow.core.errors import InputError
 from fieldflow.estimation.chunks import Chunk, column
 
 
@@ -31,6 +34,28 @@ def to_xarray(
     }
     datasets = {name: _dataset(arrays).assign_attrs(attributes) for name, arrays in groups.items()}
     return xarray.DataTree.from_dict(datasets)
+
+
+def to_pyerrors(
+    series: Mapping[str, np.ndarray], weights: np.ndarray, together: int, group: int
+) -> dict[str, Any]:
+    """Chains that ran `together` are one replica, and a `group` of draws is one measurement."""
+    try:
+        import pyerrors
+    except ImportError:
+        raise InputError("this needs pyerrors. Install it with: pip install pyerrors") from None
+    # pyerrors takes observables of one ensemble to be correlated, so other draws need another name.
+    ensemble = f"fieldflow_{zlib.crc32(next(iter(series.values())).tobytes()):08x}"
+
+    def mean_of(values: np.ndarray) -> Any:
+        whole = values[:, : values.shape[1] // group * group]
+        units = whole.reshape(-1, together, whole.shape[1] // group, group).mean((1, 3))
+        return pyerrors.Obs(list(units), [f"{ensemble}|r{index}" for index in range(len(units))])
+
+    total = 1 if (weights == 1).all() else mean_of(weights)
+    return {
+        name: mean_of(np.where(weights > 0, weights * series[name], 0)) / total for name in series
+    }
 
 
 def _dataset(arrays: dict[str, np.ndarray]) -> xarray.Dataset:

@@ -1,6 +1,7 @@
 """MBAR for draws at several temperatures (Shirts and Chodera 2008), in passes over chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,25 +37,42 @@ class Mbar:
         first = chunks[-1]
         means = np.array([first["energy"][first["temperature"] == t].mean() for t in temperatures])
         rises = np.diff(1 / temperatures) * (means[1:] + means[:-1]) / 2
-        found = cls(temperatures, np.append(0, rises.cumsum()), np.eye(count))
         draws = sum(map(len, energies))
-        for _ in range(MOST_ITERATIONS):
+
+        def moments(free_energies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             mean, second = np.zeros(count), np.zeros((count, count))
-            for shares in map(found.shares, energies):
+            for shares in map(cls(temperatures, free_energies, second).shares, energies):
                 mean, second = mean + shares.sum(1) / draws, second + shares @ shares.T / draws
-            curvature = np.diag(mean) - second
-            if not np.isfinite(curvature).all():
-                break
-            step = np.append(0, np.linalg.lstsq(curvature[1:, 1:], 1 / count - mean[1:])[0])
-            # Far from the solution a full step overshoots, so no gap changes by more than one.
-            damped = step / max(1, np.abs(np.diff(step)).max())
-            found = cls(temperatures, found.free_energies + damped, curvature)
-            if np.abs(step).max() < TOLERANCE:
-                if np.linalg.eigvalsh(curvature[1:, 1:])[0] < LEAST_OVERLAP / draws:
-                    break
+            return mean, second
+
+        with suppress(Withheld):
+            found = cls(temperatures, *balanced(moments, 1 / count, np.append(0, rises.cumsum())))
+            if np.linalg.eigvalsh(found.curvature[1:, 1:])[0] >= LEAST_OVERLAP / draws:
                 return found
         raise Withheld(
             "the energies at neighbouring temperatures do not overlap, or are not finite. Give "
             "closer temperatures, or leave them to the run",
             Cause.UNEVEN_WEIGHTS,
         )
+
+
+def balanced(
+    moments: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    portions: np.ndarray | float,
+    free_energies: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The free energies at which each state's mean share is its portion of the draws.
+
+    `moments` gives the means of the shares and of their products. Their curvature is returned too.
+    """
+    for _ in range(MOST_ITERATIONS):
+        mean, second = moments(free_energies)
+        curvature = np.diag(mean) - second
+        if not np.isfinite(curvature).all():
+            break
+        step = np.append(0, np.linalg.lstsq(curvature[1:, 1:], (portions - mean)[1:])[0])
+        # Far from the solution a full step overshoots, so no gap changes by more than one.
+        free_energies = free_energies + step / max(1, np.abs(np.diff(step)).max())
+        if np.abs(step).max() < TOLERANCE:
+            return free_energies, curvature
+    raise Withheld("the states do not overlap", Cause.UNEVEN_WEIGHTS)

@@ -43,7 +43,7 @@ def evaluate(
 
 def recorded_at(system: System, points: Tensor) -> dict[str, np.ndarray]:
     """The system's own observables and states at these points, as a chunk with one row for each."""
-    series = system.observables.measure(points, system.log_prob(points))
+    series = system.observables.recorded(points, system.log_prob(points))
     members = system.states.contain(points).T
     series |= dict(zip(map(population, system.states.names), members, strict=True))
     return {SERIES + name: values.numpy() for name, values in series.items()}

@@ -21,7 +21,7 @@ from fieldflow.estimation.weighted import WeightedDraws
 def can_pool(draws: WeightedDraws, chains: Chains) -> bool:
     """Whether they have the same observables, and weights from the same flow."""
     first, second = (samples.chunks[-1].get(f"{NOTES}flow") for samples in (draws, chains))
-    return bool(first == second) and draws.series.names == chains.series.names
+    return bool(first == second) and set(draws.series) == set(chains.series)
 
 
 def pool(draws: WeightedDraws, chains: Chains) -> "Pooled":

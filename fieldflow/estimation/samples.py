@@ -6,14 +6,14 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.estimate import Cause, Estimate, Withheld
-from fieldflow.core.observables import POPULATION, population
+from fieldflow.core.observables import POPULATION, Derived, population
 from fieldflow.estimation import angles
 from fieldflow.estimation.checks import Checked
 from fieldflow.estimation.chunks import CONFIGURATIONS, SERIES, kept_draws
@@ -119,6 +119,14 @@ class Samples(Checked):
             series["configuration"] = kept.numpy()
         return to_xarray(series, self.chunks, self.weights, self.resampled(self.draws), self.fault)
 
+    def to_pyerrors(self) -> dict[str, Any]:
+        """Each observable as a `pyerrors.Obs`, with the chains as replicas. It needs pyerrors."""
+        from fieldflow.estimation.export import to_pyerrors
+
+        if self.fault:  # pyerrors could not see what is wrong, and would give an error bar
+            raise InputError(f"these samples failed their checks: {self.fault}")
+        return to_pyerrors(self.series, self.weights, self.bins.together, self.group)
+
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         self.to_xarray().to_netcdf(path, engine="h5netcdf")
 
@@ -176,15 +184,10 @@ class Samples(Checked):
         """The delta method: the error of f is that of the mean of its linearisation."""
         for name in recorded_behind(observables):
             self._check_observable(name)
-        moments, columns = self.moments_with(*observables), self.columns(*observables)
-        rows, periods = moments.rows(columns.names), columns.periods
-        means, series = moments.means[rows], moments.terms[rows]
-        function = angles.of_components(function, observables, periods, means)
-        value, slopes = linearise(function, means, series.std((1, 2)) / math.sqrt(series[0].size))
-        terms = np.tensordot(slopes, series, 1)
-        if not terms.any():
-            raise Withheld("it did not vary over the draws, so its error is unknown")
+        function, means, series, covariance = self._behind(function, observables)
+        value, slopes, terms = self._tangent(function, means, series)
         error = self.standard_error(terms)
+        columns = self.columns(*observables)
         if self.coverage and (values := self.coverage.values(columns)) is not None:
             with np.errstate(invalid="ignore"):  # a probe with no weight may have no finite value
                 error = self.error_with_missed(error, (values - means) @ slopes)
@@ -193,8 +196,39 @@ class Samples(Checked):
             raise Withheld(reason, Cause.RARE_EVENTS)
         unit = terms / terms.std()
         require_linear(function, means, (series * unit).mean((1, 2)) * error / terms.std(), error)
-        scaled, covariance = slopes / error, moments.covariance[np.ix_(rows, rows)]
+        scaled = slopes / error
         return Estimate(value, error, float(scaled @ covariance @ scaled))
+
+    def fluctuations(self, name: str) -> tuple[np.ndarray, float]:
+        """Bins (chain, bin) whose mean has the named estimate's error, and one draw's variance."""
+        function, observables = self.system.observables.named.get(name, Derived(float, (name,)))
+        self._require_recorded(recorded_behind(observables))
+        function, means, series, covariance = self._behind(function, observables)
+        _, slopes, terms = self._tangent(function, means, series)
+        return terms, float(slopes @ covariance @ slopes)
+
+    def _behind(
+        self, function: Callable[..., float], observables: tuple[str, ...]
+    ) -> tuple[Callable[..., float], np.ndarray, np.ndarray, np.ndarray]:
+        """The function as one of columns, with their means, bins and covariance."""
+        moments, columns = self.moments_with(*observables), self.columns(*observables)
+        rows = moments.rows(columns.names)
+        function = angles.of_components(function, observables, columns.periods, moments.means[rows])
+        return (
+            function,
+            moments.means[rows],
+            moments.terms[rows],
+            moments.covariance[np.ix_(rows, rows)],
+        )
+
+    @staticmethod
+    def _tangent(
+        function: Callable[..., float], means: np.ndarray, series: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        value, slopes = linearise(function, means, series.std((1, 2)) / math.sqrt(series[0].size))
+        if not (terms := np.tensordot(slopes, series, 1)).any():
+            raise Withheld("it did not vary over the draws, so its error is unknown")
+        return value, slopes, terms
 
     def _check_observable(self, name: str) -> None:
         if name.startswith(POPULATION):

@@ -1,5 +1,6 @@
 """The two-well field on a chain with fixed ends."""
 
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -7,19 +8,21 @@ from torch import Tensor
 
 from fieldflow.core.flow import Flow
 from fieldflow.core.options import Count, Positive, Real
+from fieldflow.core.system import System
 from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.lattice.action import Action
-from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.flows import centred_modes
 from fieldflow.lattice.grid import Grid
 from fieldflow.lattice.layers.coupling import DenseCoupling
 from fieldflow.lattice.layers.spectrum import Profile
 from fieldflow.lattice.layers.zero_mode import ZeroMode
+from fieldflow.lattice.polynomial import PolynomialField
 
 SOFT_MODES = 24
 
 
-class Phi4Chain(ScalarField):
+class Phi4Chain(PolynomialField):
     """The stochastic Allen-Cahn field on N = `sites` points, with phi_0 = phi_(N+1) = 0.
 
     S = beta [a N / 2 sum (phi_(i+1) - phi_i)^2 + 1 / (a N) sum ((1 - phi_i^2)^2 / 4 + b phi_i)]
@@ -37,7 +40,7 @@ class Phi4Chain(ScalarField):
     def build_action(self) -> Action:
         weight = self.beta / (self.a * self.sites)
         return Action(
-            Grid((self.sites,), periodic=False),
+            Grid((self.sites,), ("fixed",)),
             stiffness=self.beta * self.a * self.sites,
             quadratic=-weight / 2,
             quartic=weight / 4,
@@ -45,10 +48,16 @@ class Phi4Chain(ScalarField):
             constant=weight / 4,
         )
 
+    def build(self) -> System:
+        system = super().build()
+        return replace(system, recipe=replace(system.recipe, stored_numbers=30))
+
     def build_flow(self, points: Tensor) -> Flow:
         """Wells in the softest sine mode, couplings among the next few, and Gaussians above."""
+        if self.domains:
+            return super().build_flow(points)
         tilted = self.b != 0
-        modes, centre = self.modes_of(points)
+        modes, centre = centred_modes(self.action.grid.basis(), points, tilted)
         softest = modes[:, :1] / modes[:, 0].square().mean().sqrt()
         regressors = torch.cat([softest, torch.full_like(softest, tilted)], 1)
         fit = torch.linalg.pinv(regressors) @ modes

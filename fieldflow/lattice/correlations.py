@@ -1,11 +1,13 @@
-"""Two-point functions along the longest side of a periodic lattice, which plays the part of time.
+"""Two-point functions along one side of a lattice, which plays the part of time.
 
 Each draw records the power |sum_x phi(x) exp(i p t)|^2 / V at every momentum p = 2 pi k / T. All
 else is a function of its mean, so errors carry the correlations between times.
 """
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,37 +15,67 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.estimate import Withheld
-from fieldflow.core.observables import Derived
+from fieldflow.core.observables import Derived, Observables
 
 LONGEST_CORRELATOR = 256
 MOMENTA_BEYOND = 9  # that a longer side still records
+LONGITUDINAL, TRANSVERSE = "longitudinal_", "transverse_"
+MASS_OF_A_PART = re.compile(f"({LONGITUDINAL}|{TRANSVERSE}).*(mass|length)")
 
 
-def momenta(shape: tuple[int, ...]) -> int:
-    side = max(shape)
-    return side // 2 + 1 if side <= LONGEST_CORRELATOR else MOMENTA_BEYOND
+def with_correlations(
+    usual: Observables,
+    shape: tuple[int, ...],
+    length: int,
+    axes: Callable[[], Sequence[int]],
+    components: int = 1,
+    is_symmetric: bool = True,
+) -> Observables:
+    """Averaged over these `axes`, which all have that `length`.
+
+    A vector field also has parts along and across a direction. That is the external field's, or
+    each draw's own magnetization if the action `is_symmetric`.
+    """
+    volume, count = math.prod(shape), _momenta(length)
+
+    def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
+        fields = points.unflatten(1, (*shape, components))
+        slices = torch.stack([_slice_sums(fields, axis) for axis in axes()])
+        powers = {"": _power(slices)}
+        if components > 1:
+            along = _along_their_mean(slices) if is_symmetric else slices[:, :, :1]
+            powers[LONGITUDINAL] = _power(along)
+            powers[TRANSVERSE] = (powers[""] - powers[LONGITUDINAL]) / (components - 1)
+        return usual.measure(points, log_prob) | {
+            f"{part}power.{k}": power[:, k] / volume
+            for part, power in powers.items()
+            for k in range(count)
+        }
+
+    optional = {**usual.optional, **correlation_estimates(volume, length)}
+    if components > 1:
+        mean = "abs_magnetization" if is_symmetric else "magnetization"
+        optional |= correlation_estimates(volume, length, LONGITUDINAL, mean)
+        optional |= correlation_estimates(volume, length, TRANSVERSE, None)
+        if is_symmetric:  # the parts then lack a zero mode of their own, which a mass would need
+            optional = {
+                name: own for name, own in optional.items() if not MASS_OF_A_PART.match(name)
+            }
+    return replace(usual, measure=measure, optional=optional)
 
 
-def powers(fields: Tensor) -> dict[str, Tensor]:
-    """Of fields (batch, *shape), averaged over the axes that are as long as the longest."""
-    shape = fields.shape[1:]
-    slices = [
-        fields.movedim(axis + 1, 1)[..., None].sum(tuple(range(2, len(shape) + 2)))
-        for axis, side in enumerate(shape)
-        if side == max(shape)
-    ]
-    spectrum = torch.view_as_real(torch.fft.rfft(torch.stack(slices)))
-    power = spectrum.square().sum(3).mean(0) / shape.numel()
-    return {f"power.{k}": power[:, k] for k in range(momenta(shape))}
-
-
-def correlation_estimates(shape: tuple[int, ...]) -> dict[str, Derived]:
-    side, count = max(shape), momenta(shape)
-    inputs = ("magnetization", *(f"power.{k}" for k in range(count)))
+def correlation_estimates(
+    volume: int, side: int, part: str = "", mean: str | None = "magnetization"
+) -> dict[str, Derived]:
+    """Each is connected: it leaves out the square of that `mean`."""
+    count = _momenta(side)
+    inputs = (*(f"{part}power.{k}" for k in range(count)), *filter(None, [mean]))
 
     def of_structure(function: Callable[[np.ndarray], float]) -> Derived:
-        def connected(m: float, *power: float) -> float:
-            return function(np.array([power[0] - math.prod(shape) * m**2, *power[1:]]))
+        def connected(*means: float) -> float:
+            structure = np.array(means[:count])
+            structure[0] -= volume * means[-1] ** 2 if mean else 0.0
+            return function(structure)
 
         return Derived(connected, inputs)
 
@@ -56,7 +88,27 @@ def correlation_estimates(shape: tuple[int, ...]) -> dict[str, Derived]:
         functions |= {f"correlator.{t}": partial(_correlator, side, t) for t in range(count)}
         functions |= {f"effective_mass.{t}": partial(_mass, side, [t]) for t in range(1, count)}
         functions["pole_mass"] = partial(_mass, side, list(range(max(1, side // 4), count)))
-    return {name: of_structure(function) for name, function in functions.items()}
+    return {part + name: of_structure(function) for name, function in functions.items()}
+
+
+def _momenta(side: int) -> int:
+    return side // 2 + 1 if side <= LONGEST_CORRELATOR else MOMENTA_BEYOND
+
+
+def _slice_sums(fields: Tensor, axis: int) -> Tensor:
+    """From (batch, *shape, components) to (batch, components, time)."""
+    others = [other for other in range(1, fields.dim() - 1) if other != axis + 1]
+    return (fields.sum(others) if others else fields).mT
+
+
+def _along_their_mean(slices: Tensor) -> Tensor:
+    direction = torch.nn.functional.normalize(slices.sum(3, keepdim=True), dim=2)
+    return (slices * direction).sum(2, keepdim=True)
+
+
+def _power(slices: Tensor) -> Tensor:
+    """From (axes, batch, components, time) to (batch, momenta), summed over the components."""
+    return torch.view_as_real(torch.fft.rfft(slices)).square().sum((2, 4)).mean(0)
 
 
 def _second_moment_length(side: int, structure: np.ndarray) -> float:

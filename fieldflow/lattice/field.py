@@ -1,133 +1,126 @@
-"""What the chain and the periodic lattice share."""
+"""What all the scalar fields share: the chain, phi^4 and users' own actions."""
 
 import copy
+import math
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Hashable
 from functools import cached_property, partial
-from typing import Self
+from typing import Literal
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.flow import Bijection, Composite, Flow
-from fieldflow.core.observables import Derived, Observables, States, means_of
-from fieldflow.core.system import Definition, Explorer, FlowRecipe, Kernels, System
+from fieldflow.core.observables import Edge, Observables, States
+from fieldflow.core.system import Explorer, FlowRecipe, Kernels, System
 from fieldflow.core.target import Target
 from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.kernels.local import LocalKernel
-from fieldflow.lattice.action import TERMS, Action
-from fieldflow.lattice.edge import rare_edge
-from fieldflow.lattice.kernels import Cluster, FieldHMC, FieldMALA
+from fieldflow.lattice.action import FieldAction
+from fieldflow.lattice.edge import RareWell
+from fieldflow.lattice.flows import LARGE_VOLUME, field_flow
 from fieldflow.lattice.layers.transfer import grid_of, inherit
+from fieldflow.lattice.observables import sides
+from fieldflow.lattice.theory import Theory
+from fieldflow.lattice.walls import Domains
 
-MAX_SITES = 2**18
-LARGEST_COEFFICIENT = 1e12
-CLUSTER_UPDATES = 40
 
+class ScalarField(Theory):
+    """A field on the sites. With one component it has the states `plus` (m > 0) and `minus`."""
 
-class ScalarField(Definition):
-    """A real field on a lattice, with the states `plus` (m > 0) and `minus` (m < 0)."""
+    walls: bool | Literal["auto"] = "auto"
+
+    @property
+    @abstractmethod
+    def action(self) -> FieldAction:
+        """Its attributes may run the user's code, so `build` reads none of them."""
+
+    @property
+    @abstractmethod
+    def space(self) -> Space: ...
 
     @abstractmethod
-    def build_action(self) -> Action:
-        """The action. A ValueError says why these couplings have none."""
+    def measured(self) -> Observables: ...
 
     @abstractmethod
-    def build_flow(self, points: Tensor) -> Flow: ...
+    def local_moves(self) -> Kernels: ...
 
-    @cached_property
-    def action(self) -> Action:
-        return self.build_action()
+    @abstractmethod
+    def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor: ...
 
-    @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        if (sites := self.action.grid.volume) > MAX_SITES:
-            raise ValueError(f"{sites:,} sites is beyond the limit of {MAX_SITES:,}")
-        largest = max(map(abs, self.action.couplings))
-        if not 1 / LARGEST_COEFFICIENT <= largest <= LARGEST_COEFFICIENT:
-            raise ValueError(
-                f"the action's largest coefficient is {largest:g}, outside the limits "
-                f"{1 / LARGEST_COEFFICIENT:g} to {LARGEST_COEFFICIENT:g}. Rescale the field"
-            )
-        return self
+    @abstractmethod
+    def images(self, points: Tensor) -> dict[str, Tensor]: ...
 
     def build(self) -> System:
-        action, sites = self.action, self.action.grid.volume
-        rare, side = ("minus", -1) if action.field > 0 else ("plus", 1)
-        edges = {rare: partial(rare_edge, self, side)} if action.field else {}
+        sites, states = self.volume, States()
         explorer = Explorer(
-            self._starting_points,
-            images=lambda points: {} if action.field else {"Z2 symmetry": -points},
+            self.starting_points,
+            self.images,
             walkers=min(512, max(64, 2**15 // sites)),
             # One domain wall can outweigh thousands of other fields, so take all that are cheap.
             probes=min(128, max(10, 2**13 / sites)),
             crossing_probes=min(128, max(32, 2**14 / sites)),
         )
-        return System(
-            self,
-            Ensemble(Space(action.grid.shape), (action,)),
-            explorer,
-            FlowRecipe(self.build_flow, adapt=self._adapted, can_resize=self._can_resize),
-            _observables(action),
-            States(("plus", "minus"), _sides, edges=edges),
-            Kernels(self._preconditioner, self._kernels, crossing="cluster"),
+        recipe = FlowRecipe(
+            self.build_flow,
+            adapt=self._adapted,
+            can_resize=self._can_resize,
+            smaller=self._halved,
+            stand_in=lambda: self.domains.stand_in() if self.domains else None,
+            stored_numbers=300,
         )
+        if self.space.dim == sites:
+            edges = {"plus": partial(self.edge, 1), "minus": partial(self.edge, -1)}
+            states = States(("plus", "minus"), sides, edges=edges)
+        ensemble = Ensemble(self.space, (self.action,))
+        return System(self, ensemble, explorer, recipe, self.measured(), states, self.local_moves())
 
-    def describe(self) -> dict[str, str]:
-        return {
-            "Z2 symmetry": "broken by the field" if self.action.field else "exact",
-            "states": "plus (m > 0), minus (m < 0)",
-        }
+    def build_flow(self, points: Tensor) -> Flow:
+        return field_flow(self.action, points, self.domains.layer if self.domains else None)
 
-    def modes_of(self, points: Tensor) -> tuple[Tensor, float]:
-        """The points' modes in float64 with mode 0 centred between the wells, and that centre."""
-        points = points.double().cpu()
-        modes = self.action.grid.basis()(points)[0].clone()
-        centre = 0.0
-        if self.action.field:
-            sides = [modes[side, 0] for side in _sides(points).T]
-            wells = [side.mean().item() for side in sides if len(side) > 0.05 * len(points)]
-            centre = sum(wells) / len(wells)
-        modes[:, 0] -= centre
-        return modes, centre
+    @property
+    def family(self) -> Hashable:
+        return self.space, self.action.grid
 
-    def _preconditioner(self) -> Bijection:
-        return Composite([Rescale.of(self.action.free_spectrum), self.action.grid.basis()])
+    @cached_property
+    def domains(self) -> Domains | None:
+        """None unless its flow needs domain walls."""
+        return Domains.of(self.system, self.action, self._rare_well, self.walls)
 
-    def _starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
+    def edge(self, side: int) -> Edge:
+        """Of the well in which m has that sign."""
+        return self._rare_well.edge(side)
+
+    @cached_property
+    def _rare_well(self) -> RareWell:
+        return RareWell(self)
+
+    def preconditioner(self) -> Bijection:
         action = self.action
-        uniform = torch.full((1, self.dim), action.well()[0], dtype=torch.float64)
-        # The free field's response to a uniform source, which tapers towards a chain's ends.
-        well = action.grid.basis()(uniform)[0] * action.mass_squared * action.free_spectrum
-        latent = well.to(generator.device).expand(count, -1)
+        spectrum = action.free_spectrum.repeat_interleave(action.components)
+        return Composite([Rescale.of(spectrum), action.grid.basis(action.components)])
+
+    def about_wells(self, wells: Tensor, generator: torch.Generator) -> Tensor:
+        """Draws of the free field about these uniform values of the first component."""
+        action = self.action
+        uniform = wells.new_zeros(len(wells), self.volume, action.components)
+        uniform[..., 0] = wells[:, None]
+        modes = action.grid.basis(action.components).inverse(uniform.flatten(1))[0]
+        # The free field's response to a uniform source, which tapers towards fixed ends.
+        spectrum = action.free_spectrum.repeat_interleave(action.components)
+        latent = (modes * action.mass_squared * spectrum).to(generator.device)
         latent = latent + torch.empty_like(latent).normal_(generator=generator)
-        ordered, _ = self._preconditioner().to(latent)(latent)
-        kernel = replace(self._cluster(target), updates=CLUSTER_UPDATES)
-        points, _ = kernel.moved(ordered, 1, generator)
-        # Half go to each state, however rare one of them is.
-        sides = 1 - 2 * (torch.arange(count, device=points.device) % 2)
-        return points * (sides * points.sum(1).sign())[:, None]
+        return self.preconditioner().to(latent)(latent)[0]
 
-    def _kernels(self, device: torch.device) -> dict[str, LocalKernel]:
-        target = self.system.log_prob
-        kernels: dict[str, LocalKernel] = {"cluster": self._cluster(target)}
-        if device.type == "cpu":
-            kernels["plain_hmc"] = FieldHMC(target, action=self.action)
-            kernels["plain_mala"] = FieldMALA(target, action=self.action)
-        return kernels
-
-    def _cluster(self, target: Target) -> Cluster:
-        """Its first step suits one site's spread, given its neighbours."""
-        precision = self.action.kinetic.mean().item() + self.action.mass_squared
-        return Cluster(target, 3 / precision**0.5, action=self.action)
+    def _halved(self) -> "ScalarField | None":
+        return None
 
     def _can_resize(self, flow: Flow) -> bool:
         """A flow for a lattice of the same kind can start one of any size."""
-        old, new = grid_of(flow), self.action.grid
-        return bool(old and (old.periodic, len(old.shape)) == (new.periodic, len(new.shape)))
+        old, action = grid_of(flow), self.action
+        kind = action.grid.boundaries, action.components
+        return bool(old and (old.boundaries, old.components) == kind)
 
     @torch.no_grad()
     def _adapted(self, start: Flow, points: Tensor) -> Flow:
@@ -135,46 +128,20 @@ class ScalarField(Definition):
         if (grid := grid_of(start)) is None or not isinstance(start.base, TwoSidedNormal):
             return copy.deepcopy(start)
         flows = [inherit(self.build_flow(points), start)]
-        can_tilt = start.base.arguments["tilted"] or not self.action.field
-        if grid.shape == self.action.grid.shape and can_tilt:
+        old, new = (flow.bijection.layers[0] for flow in (start, flows[0]))
+        can_tilt = old.arguments["tilted"] or self.action.is_even
+        if grid.shape == self.action.grid.shape and type(old) is type(new) and can_tilt:
             flows.append(copy.deepcopy(start))
         return max(flows, key=lambda flow: float(flow.to(points).log_prob(points[:256]).mean()))
 
 
-def _sides(points: Tensor) -> Tensor:
-    total = points.sum(1)
-    return torch.stack([total > 0, total < 0], 1)
+def in_both_states(points: Tensor) -> Tensor:
+    """The points, mirrored so that half lie in each state, however rare one of them is."""
+    wanted = 1 - 2 * (torch.arange(len(points), device=points.device) % 2)
+    return points * (wanted * points.sum(1).sign())[:, None]
 
 
-def _observables(action: Action) -> Observables:
-    sites = action.grid.volume
-
-    def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        terms = action.terms(points)
-        m = terms["magnetization"]
-        return terms | {
-            "abs_magnetization": m.abs(),
-            "magnetization_squared": m**2,
-            "magnetization_fourth": m**4,
-            "action_density": -log_prob / sites,
-        }
-
-    reported = {
-        **means_of("magnetization", "abs_magnetization", "magnetization_squared"),
-        "susceptibility": Derived(
-            lambda second, absolute: sites * (second - absolute**2),
-            ("magnetization_squared", "abs_magnetization"),
-        ),
-        "binder": Derived(
-            lambda fourth, second: 1 - fourth / (3 * second**2),
-            ("magnetization_fourth", "magnetization_squared"),
-        ),
-        **means_of("action_density"),
-    }
-    return Observables(
-        measure,
-        reported,
-        optional={"schwinger_dyson": Derived(action.virial, TERMS)},
-        log_z_multiples={"log_z": 1.0, "free_energy_density": -1 / sites},
-        have_light_tails=True,
-    )
+def halved(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The lattice on which training begins, if there is one that is large enough."""
+    half = tuple(2 * round(side / 4) if side >= 16 else side for side in shape)
+    return half if half != shape and math.prod(half) >= LARGE_VOLUME else None

@@ -1,15 +1,18 @@
 """Kernels on the field itself. Their loops are compiled by numba, which is slow to import."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from fieldflow.core.flow import Bijection
 from fieldflow.core.kernel import Visits, joined
+from fieldflow.core.target import pullback
+from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.hmc import HMC, MALA
-from fieldflow.kernels.local import LocalKernel, State, uniform_like
+from fieldflow.kernels.local import LocalKernel, State, metropolis, uniform_like
 from fieldflow.lattice.action import Action
 
 
@@ -19,7 +22,8 @@ class Cluster(LocalKernel):
 
     Each of `updates` is a sweep over the sites, then a flip of each cluster by heat bath, on the
     CPU. Clusters remove most of the critical slowing down, and cross wells on a single site that no
-    local move can. `target` must be that of `action`.
+    local move can. A vector field gets both along each axis of a random frame (Wolff 1989).
+    `target` must be that of `action`.
     """
 
     action: Action = field(kw_only=True)
@@ -36,6 +40,27 @@ class Cluster(LocalKernel):
             fields.numpy(), self.action, float(self.step_size), self.updates, _seed(generator)
         )
         return self.start(fields.to(device)), torch.from_numpy(acceptance).to(device)
+
+
+@dataclass(frozen=True)
+class JumpingHMC(LocalKernel):
+    """HMC in fixed `coordinates`, and then a Metropolis test of one jump across a barrier.
+
+    The `jump` must keep volume, and be as likely as the jump back.
+    """
+
+    coordinates: Bijection = field(kw_only=True)
+    jump: Callable[[Tensor, torch.Generator], Tensor] = field(kw_only=True)
+
+    ideal_acceptance, can_be_heated = HMC.ideal_acceptance, False
+
+    def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
+        coordinates = self.coordinates.to(state.position)
+        local = PulledBack(HMC(pullback(self.target, coordinates), self.step_size), coordinates)
+        moved, acceptance = local.step(local.start(state.position), generator)
+        here = State(*local.located(moved))
+        there = self.start(self.jump(here.position, generator))
+        return metropolis(here, there, there.log_prob - here.log_prob, generator)[0], acceptance
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """Pictures of a lattice field."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from fieldflow.estimation.samples import Samples
+from fieldflow.lattice.curves import couplings_along
 from fieldflow.lattice.potential import POTENTIAL
 from fieldflow.lattice.products import curve, curves_of
+from fieldflow.pipeline.scan import ScanResults
 from fieldflow.pipeline.stored import StoredRun
 from fieldflow.report.canvas import COLOURS, Picture, band, picture
 
@@ -21,6 +25,17 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
             "Constrained effective potential",
             "U(m) = -ln P(m) / V, from chains held at each m.",
             [partial(_potential, np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2))],
+        )
+    if run.config.scan and not run.scan.analysis["nu"].reason:
+        yield picture(
+            "Collapse",
+            "Each size's points, scaled by the critical coupling and the exponents above.",
+            [
+                partial(_collapse, run.scan, name)
+                for name in ("binder", "magnetization_squared")
+                if name in run.scan.quantities
+            ],
+            columns=2,
         )
     if not passed:
         return
@@ -42,10 +57,13 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
         kept = type(first)(first.system, first.chunks[:1]).kept
         assert kept.configurations is not None
         fields = kept.configurations.flatten(0, 1)[kept.resampled(FIELDS_SHOWN)].numpy()
+        if is_vector := not first.system.states.names:
+            fields = fields[..., 0]
         reach = np.abs(fields).max()
         yield picture(
             "Configurations",
             "Draws of the field, chosen by weight."
+            + " Each shows the first component." * is_vector
             + " Red is positive and blue is negative." * (fields.ndim > 2)
             + " Each is one plane of the lattice." * (fields.ndim > 3),
             [partial(_field, field, reach) for field in fields],
@@ -69,6 +87,22 @@ def _magnetization(passed: Mapping[str, Samples], as_density: bool, axes: Axes) 
         axes.legend()
 
 
+def _collapse(results: ScanResults, name: str, axes: Axes) -> None:
+    keys = ("critical_coupling", "nu", "gamma_over_nu")
+    critical, nu, gamma_over_nu = np.array([results.analysis[key].value for key in keys], float)
+    (coupling,), by_shape = couplings_along(results.config), defaultdict(list)
+    for values, own in results.points:
+        by_shape[values["shape"]].append((values[coupling], *astuple(own.estimates[name])[:2]))
+    for shape, points in by_shape.items():
+        (x, value, error), side = np.array(points, dtype=float).T, min(shape)
+        factor = 1 if name == "binder" else side ** (len(shape) - gamma_over_nu)
+        scaled = (x - critical) * side ** (1 / nu), factor * value, factor * error
+        axes.errorbar(*scaled, fmt="o", ms=3, label=f"L = {side}")
+    ylabel = name if name == "binder" else "<m^2> L^(D - gamma/nu)"
+    axes.set(xlabel=f"({coupling} - critical) L^(1/nu)", ylabel=ylabel)
+    axes.legend()
+
+
 def _potential(table: np.ndarray, axes: Axes) -> None:
     band(axes, table[:, 0], table[:, 1], table[:, 2])
     axes.set(xlabel="m", ylabel="U(m)")
@@ -79,7 +113,7 @@ def _curve(passed: Mapping[str, Samples], family: str, axes: Axes) -> None:
         index, value, error = curve(samples, family).values()
         index = index + 0.12 * place
         axes.errorbar(index, value, error, fmt="o", ms=2.5, color=COLOURS[method], label=method)
-    along = "momentum, in units of 2 pi / T" if family == "structure_factor" else "t"
+    along = "momentum, in units of 2 pi / T" if family.endswith("factor") else "t"
     axes.locator_params(axis="x", integer=True)
     axes.set(xlabel=along, ylabel=family.replace("_", " "))
     if family == "structure_factor":

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from fieldflow.core.errors import InputError
 from fieldflow.core.job import listing_options
 from fieldflow.core.options import Device, NonNegative, Positive, Precision, Whole
 from fieldflow.core.setup import Setup
+from fieldflow.core.system import System
 from fieldflow.estimation.samples import Samples
 from fieldflow.lattice.field import ScalarField
 from fieldflow.lattice.mean_force import MeanForce, PotentialCurve
@@ -25,7 +27,12 @@ class EffectivePotential(Product):
     steps: Annotated[Whole, Field(ge=20, le=10**7)] = 300
     limit: Positive | None = None
 
+    def check(self, system: System) -> None:
+        if not (isinstance(system.definition, ScalarField) and system.states.names):
+            raise InputError("effective_potential: it needs a scalar field with one component")
+
     def job(self, setup: Setup) -> MeanForce:
+        self.check(setup.system)
         return MeanForce(setup, self.intervals, self.steps, self.limit)
 
     def write(self, folder: Path, samples: Mapping[str, Samples], job: Any) -> str | None:

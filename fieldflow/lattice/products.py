@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from fieldflow.estimation.samples import Samples
+from fieldflow.lattice.correlations import LONGITUDINAL, TRANSVERSE
 from fieldflow.pipeline.products import write_csv
 
-CURVES = ("structure_factor", "correlator", "effective_mass")
+CURVES = [
+    part + family
+    for part in ("", LONGITUDINAL, TRANSVERSE)
+    for family in ("structure_factor", "correlator", "effective_mass")
+]
 
 
 def write_curves(folder: Path, samples: Mapping[str, Samples]) -> None:

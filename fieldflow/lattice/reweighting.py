@@ -1,4 +1,4 @@
-"""A change of couplings, from the terms of the action that every draw records."""
+"""A change of couplings, from the action that every draw records."""
 
 from functools import partial
 from typing import Any
@@ -7,46 +7,51 @@ import numpy as np
 
 from fieldflow.core.errors import InputError
 from fieldflow.core.system import Definition
-from fieldflow.estimation.chunks import SERIES, Chunk, Extended
+from fieldflow.estimation.chunks import CONFIGURATIONS, Chunk, Extended
+from fieldflow.estimation.memory import Remembered
 from fieldflow.estimation.observables import recorded_at
 from fieldflow.estimation.reweighted import TILT, Change, Reweighted, as_drawn
 from fieldflow.estimation.reweighting import Reweighting
 from fieldflow.estimation.samples import Samples
 from fieldflow.kernels.scouts import scouts
-from fieldflow.lattice.action import TERMS, Action
-from fieldflow.lattice.field import ScalarField
+from fieldflow.lattice.theory import ACTION_DENSITY, Theory
 
 REMEDY = "Sample nearer to these couplings"
 
 
 def at_couplings(samples: Samples, system: Definition | None, **couplings: Any) -> Reweighted:
-    base, system = as_drawn(samples), system or samples.system.definition
-    old, new = _action(base.system.definition), _action(system)
-    if couplings:
-        new = _action(system := system.model_copy(update=couplings))
-    if new.grid != old.grid:
-        raise InputError("reweighting changes the couplings, and needs the same lattice")
-    walkers = recorded_at(base.system, scouts(system.system))
-    tilted = partial(_tilted, old=old, new=new)
-    return Reweighted.of(base, Change(system.system, tilted, SERIES + TERMS[0], walkers, REMEDY))
+    base = as_drawn(samples)
+    old, new = _theory(base.system.definition), _theory(system or samples.system.definition)
+    new = new.with_couplings(couplings) if couplings else new
+    if new.needs == CONFIGURATIONS and new.system.space == old.system.space:
+        base = base.kept
+    elif new.family != old.family:
+        raise InputError("reweighting changes the couplings, and needs the same lattice and field")
+    points = scouts(new.system)
+    walkers = recorded_at(base.system, points)
+    walkers[CONFIGURATIONS] = base.system.space.configurations(points).numpy()
+    change = Change(new.system, partial(tilted, old=old, new=new), new.needs, walkers, REMEDY)
+    return Reweighted.of(base, change)
 
 
-def _action(system: Definition) -> Action:
-    if not isinstance(system, ScalarField):
+def _theory(system: Definition) -> Theory:
+    if not isinstance(system, Theory):
         raise InputError("samples of a lattice field can be reweighted only to another one")
-    return system.action
+    return system
 
 
-def _tilted(chunk: Chunk, old: Action, new: Action) -> Chunk:
+def tilted(chunk: Chunk, old: Theory, new: Theory) -> Chunk:
     """With the new theory's action, and the change of log p."""
+    renewed: Chunk = Extended(chunk, new.renewed())
+    if new.needs == CONFIGURATIONS:  # the user's action is too dear to repeat
+        renewed = Remembered(renewed)
 
-    def density(action: Action, chunk: Chunk) -> np.ndarray:
-        return action.density(*(chunk[SERIES + name] for name in TERMS))
+    def tilt(renewed: Chunk) -> np.ndarray:
+        # From the same terms where possible, so that their rounding cancels.
+        before = chunk[ACTION_DENSITY] if new.needs == CONFIGURATIONS else old.action_density(chunk)
+        return new.volume * (before - renewed[ACTION_DENSITY])
 
-    def tilt(chunk: Chunk) -> np.ndarray:
-        return new.grid.volume * (density(old, chunk) - density(new, chunk))
-
-    return Extended(chunk, {f"{SERIES}action_density": partial(density, new), TILT: tilt})
+    return Extended(renewed, {TILT: tilt})
 
 
 REWEIGHTING = Reweighting(at_couplings)

@@ -12,20 +12,20 @@ import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
+from fieldflow.core import code
+from fieldflow.core.code import Code
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Flow
+from fieldflow.core.function import BatchFunction
 from fieldflow.core.observables import Observables, States, means_of, population
-from fieldflow.core.options import File, Name, NonNegative, OneOrMore, Real
+from fieldflow.core.options import Name, NonNegative, Real
 from fieldflow.core.runtime import random_stream, seeded_globally
 from fieldflow.core.system import System
 from fieldflow.core.target import Target
 from fieldflow.flows.foreign import as_flow
 from fieldflow.flows.generic import Torus
 from fieldflow.flows.normal import standard_log_prob
-from fieldflow.models import code
-from fieldflow.models.code import Code
 from fieldflow.models.divergence import Divergence, Escape
-from fieldflow.models.function import BatchFunction
 from fieldflow.models.gradients import mended
 from fieldflow.models.model import (
     COVERAGE_WALKERS,
@@ -60,10 +60,8 @@ class Density(Model):
     starts: Code = Field(default=None, alias="starting_points")
     bounds: tuple[Bound, Bound] | list[tuple[Bound, Bound]] | None = None
     periodic: tuple[NonNegative, ...] = ()
-    observables: dict[Name, Code] = Field(default_factory=dict)
     states: dict[Name, Code] = Field(default_factory=dict)
     flow: Code = None
-    files: Annotated[tuple[File, ...], OneOrMore] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -78,15 +76,11 @@ class Density(Model):
         for index in self.periodic:
             if None in self._intervals.get(index, (None,)):
                 raise ValueError(f"periodic: coordinate {index}, counted from 0, needs two bounds")
-        for name in self.observables.keys() & {"log_z", "log_prob"}:
-            raise ValueError(f"observables: the name {name} is taken. Choose another")
-        for file in self.files:
-            if not file.is_file():
-                raise ValueError(f"files: there is no file {file}")
         return self
 
     def prepare(self) -> None:
-        _ = self._log_density, self._measures, self.guesses(), self.own_flow
+        _ = self._log_density, self._rules, self.guesses(), self.own_flow
+        super().prepare()
 
     def build(self) -> System:
         system, space = super().build(), self._support
@@ -102,20 +96,15 @@ class Density(Model):
 
     def measured(self) -> Observables:
         usual = super().measured()
-
-        def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-            x = self._support.configurations(points)
-            own = {name: self._measures[f"observables.{name}"](x) for name in self.observables}
-            return own | usual.measure(points, log_prob)
-
-        reported = means_of(*self.observables, *map(population, self.states)) or usual.reported
+        shares = means_of(*map(population, self.states))
+        reported = shares if shares or self.observables else usual.reported
         angles = {
             f"x.{index}": (low, high)
             for index, (low, high) in self._intervals.items()
             if index in self.periodic and index < MOST_RECORDED
             if low is not None and high is not None
         }
-        return Observables(measure, reported, usual.optional, angles)
+        return Observables(usual.measure, reported, usual.optional, angles)
 
     def log_density(self, points: Tensor) -> Tensor:
         """Far from the modes, where overflows are expected, a failure counts as zero density."""
@@ -215,18 +204,15 @@ class Density(Model):
 
     def _in_states(self, points: Tensor) -> Tensor:
         x = self._support.configurations(points.detach())
-        return torch.stack([self._measures[f"states.{name}"](x) != 0 for name in self.states], 1)
+        return torch.stack([rule(x) != 0 for rule in self._rules], 1)
 
     def in_state(self, index: int, points: Tensor) -> Tensor:
-        state = self._measures[f"states.{list(self.states)[index]}"]
-        return state.where_possible(self._support.configurations(points)).abs() > 0
+        return self._rules[index].where_possible(self._support.configurations(points)).abs() > 0
 
     def input_files(self) -> list[Path]:
         parts = [self.function, self.generator, self.discriminator, self.starts, self.flow]
-        named = map(code.reference, [*parts, *self.observables.values(), *self.states.values()])
-        scripts = dict.fromkeys(reference.path for reference in named if reference)
-        found = (file for script in scripts for file in code.local_imports(script))
-        return list(dict.fromkeys([*found, *self.files]))
+        scripts = code.scripts_of([*parts, *self.states.values()])
+        return list(dict.fromkeys([*scripts, *super().input_files()]))
 
     def summary(self) -> str:
         if self.function is None:
@@ -251,7 +237,7 @@ class Density(Model):
         return Support((self.size,), self._intervals, sorted(set(self.periodic)))
 
     @cached_property
-    def _probes(self) -> tuple[Tensor, Tensor]:
+    def examples(self) -> tuple[Tensor, Tensor]:
         """A few likely points, and not `dim` of them, so that a mix-up of the axes shows."""
         count, guesses = 3 + (self.size == 3), self.guesses()
         generator = torch.Generator().manual_seed(0)
@@ -263,20 +249,19 @@ class Density(Model):
     def _log_density(self) -> BatchFunction:
         if self.function is not None:
             key = f"log_prob ({code.label(self.function)})"
-            return BatchFunction(code.resolve(self.function), key, *self._probes)
+            return BatchFunction(code.resolve(self.function), key, *self.examples)
         latent = _LatentDensity(code.resolve(self.generator), code.resolve(self.discriminator))
-        return BatchFunction(latent, "generator and discriminator", *self._probes)
+        return BatchFunction(latent, "generator and discriminator", *self.examples)
 
     @cached_property
-    def _measures(self) -> dict[str, BatchFunction]:
-        groups = {"observables": self.observables, "states": self.states}
-        named = {f"{group}.{n}": f for group, own in groups.items() for n, f in own.items()}
-        return {key: BatchFunction(code.resolve(f), key, *self._probes) for key, f in named.items()}
+    def _rules(self) -> list[BatchFunction]:
+        named = self.states.items()
+        return [BatchFunction(code.resolve(f), f"states.{n}", *self.examples) for n, f in named]
 
     def _value_or_nan(self, x: Tensor, if_raised: float = math.nan) -> Tensor:
         """NaN where the user's function fails."""
         finite = x.isfinite().all(1)
-        safe = torch.where(finite[:, None], x, self._probes[0][0].to(x))
+        safe = torch.where(finite[:, None], x, self.examples[0][0].to(x))
         values = self._log_density.where_possible(safe, if_raised)
         values = torch.where(values.isposinf(), math.nan, values)
         return torch.where(finite & ~(values < NO_DENSITY), values, -math.inf)

@@ -75,7 +75,7 @@ class SparseLogistic(Model):
         return Observables(measure, means_of(*names, "log_tau"), means_of("log_prob"))
 
     def input_files(self) -> list[Path]:
-        return [self.data]
+        return [self.data, *super().input_files()]
 
     def summary(self) -> str:
         cases, weights = self.signed_features.shape

@@ -177,6 +177,7 @@ class Molecule(Definition):
         """Misread input is refused here and not on loading, so that stored runs still open."""
         refuse(self._misreadings)
         _ = self.forms.pose
+        super().prepare()
 
     @cached_property
     def forms(self) -> parts.Forms:
@@ -190,7 +191,9 @@ class Molecule(Definition):
         for name, centre in weights.items():
             if name.endswith("centre") and centre.shape == (self.dim,):
                 mechanics = self.mechanics.about(centre)
-                return self.system if mechanics is self.mechanics else self._system(mechanics)
+                if mechanics is self.mechanics:
+                    return self.system
+                return self.with_own_quantities(self._system(mechanics))
         return None
 
     def _system(self, mechanics: Mechanics) -> System:
@@ -281,7 +284,7 @@ class Molecule(Definition):
         local = [path for name in self.force_field if (path := Path(name)).is_absolute()]
         named = [self.structure, self.topology, self.pose, *self.parameters, *local]
         named += [variable.rmsd for variable in self.variables.values()]
-        return with_includes(path for path in named if path)
+        return [*with_includes(path for path in named if path), *super().input_files()]
 
     def describe(self) -> dict[str, str]:
         states = "; ".join(

@@ -47,7 +47,7 @@ def _other_log_z(
         begun = ranks.lead(own.begun_or_cleared)
         system = load_config(own.path / CONFIG).system if begun else comparison.other()
     error = config.sample.errors.get(quantity)
-    errors = {"log_z": error / comparison.unit / math.sqrt(2)} if error else {}
+    errors = {"log_z": error / abs(comparison.unit) / math.sqrt(2)} if error else {}
     sample = config.sample.model_copy(update={"errors": errors})
     changes = {"system": system, "seed": config.seed + 1, "sample": sample, "reference": {}}
     changes |= {"estimates": "log_z"} | dict.fromkeys(["flow", "fit", *config.products])

@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,10 +55,21 @@ def is_library(kind: str, key: str, value: Any) -> bool:
 
 
 def axes_of(kind: str, scan: Mapping[str, Sequence[Any]]) -> list[Axis]:
-    axes = [_axis(kind, key, values) for key, values in scan.items()]
-    if (count := math.prod(len(axis.choices) for axis in axes)) > MOST_POINTS:
+    return [_axis(kind, key, values) for key, values in scan.items()]
+
+
+def places_on(axes: Sequence[Axis], paired: Container[str]) -> list[tuple[int, ...]]:
+    """Each point's step along each axis. The `paired` axes take their steps together."""
+    lengths = {axis.key: len(axis.choices) for axis in axes if axis.key in paired}
+    if len(set(lengths.values())) > 1:
+        counts = " and ".join(f"{key} has {length}" for key, length in lengths.items())
+        raise InputError(f"paired: the keys need as many values each, but {counts}")
+    leaders = [next(iter(lengths)) if axis.key in paired else axis.key for axis in axes]
+    free = {leader: range(len(axis.choices)) for leader, axis in zip(leaders, axes, strict=True)}
+    if (count := math.prod(map(len, free.values()))) > MOST_POINTS:
         raise InputError(f"scan: {count:,} points is beyond the limit of {MOST_POINTS}")
-    return axes
+    steps = (dict(zip(free, place, strict=True)) for place in itertools.product(*free.values()))
+    return [tuple(own[leader] for leader in leaders) for own in steps]
 
 
 def label(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import math
 import re
 from functools import cached_property
+from operator import not_
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -110,6 +111,8 @@ class Config(Options):
     sample: SampleConfig = SampleConfig()
     scan: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
     """A library is a scan over the key that names its file."""
+    paired: tuple[str, ...] = Field((), exclude_if=not_)
+    """Scanned keys whose values go together, in place of every combination of them."""
     estimates: Annotated[tuple[str, ...], OneOrMore] = ()
     reference: dict[str, tuple[Real, Real]] = Field(default_factory=dict)
 
@@ -120,6 +123,12 @@ class Config(Options):
         if isinstance(system, Definition) and isinstance(sample, dict | None):
             return content | {"sample": {"methods": system.plan().methods} | (sample or {})}
         return content
+
+    @model_validator(mode="after")
+    def _paired_keys_are_scanned(self) -> Self:
+        if self.paired and (len(set(self.paired)) < 2 or set(self.paired) - set(self.scan)):
+            raise ValueError("paired: should list two or more of the keys under scan")
+        return self
 
     @model_validator(mode="after")
     def _known_quantities(self) -> Self:
@@ -172,6 +181,8 @@ class Config(Options):
         """Check all that needs the user's code or the machine, before anything is written."""
         setup = Setup.of(self.system, self.seed, self.device, self.precision, self.compile, ranks)
         self.system.prepare()
+        for product in self.products.values():
+            product.check(setup.system)
         for comparison in self.comparisons.values():
             comparison.other()
         if self.start is not None:

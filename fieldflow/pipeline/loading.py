@@ -69,7 +69,12 @@ def _system_and_scan(
     block, kind = content["system"], _kind(content["system"], system_file)
     scan = checked_values(kind, content.get("scan", {}), path, trusted)
     others = {key: values[0] for key, values in scan.items() if not as_numbers(values)}
-    block.update({key: values[0] for key, values in scan.items() if key not in block} | others)
+    for key, values in scan.items():
+        outer, _, inner = key.partition(".")
+        if inner and not isinstance(block.setdefault(outer, {}), dict):
+            raise InputError(f"{path}: scan.{key}: {outer} holds a value, and has no keys")
+        (block[outer] if inner else block).setdefault(inner or outer, values[0])
+    block.update(others)
     if others or registry.domain_of(block["kind"]).library:
         system = unbuilt(kind, content, system_file, trusted)
         scan = with_libraries(system, scan)
@@ -93,4 +98,6 @@ def _reference(path: Path, system: Any) -> Any:
     if not isinstance(content.get("system"), str):
         raise InputError(f"{path}: system: should be the path of the system that has these values")
     theirs = read_mapping(path.parent / content["system"])
-    return content.get("values") if isinstance(system, dict) and {**theirs} == {**system} else {}
+    ours = system.items() if isinstance(system, dict) else ()
+    physics = {key: value for key, value in ours if key not in ("observables", "derived")}
+    return content.get("values") if {**theirs} == physics else {}

@@ -1,6 +1,7 @@
 """The points of a scan, each with its config and its run folder."""
 
 import itertools
+import operator
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +13,14 @@ from pydantic import ValidationError
 from fieldflow.core.errors import InputError
 from fieldflow.core.runtime import ran_out_of_memory
 from fieldflow.pipeline.archives import Damaged, write_text
-from fieldflow.pipeline.axes import Axis, Choice, axes_of
+from fieldflow.pipeline.axes import Axis, Choice, axes_of, places_on
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import CONFIG, FLOW, RECORD, RESULTS, RunFolder
 from fieldflow.pipeline.loading import load_config
 from fieldflow.pipeline.results import Results
-from fieldflow.pipeline.scan_block import cause_of
+from fieldflow.pipeline.scan_block import ALONE, cause_of
 
-OWN_KEYS = ("system", "seed", "flow", "fit", "retrain", "scan", "reference")
+OWN_KEYS = ("system", "seed", "flow", "fit", "retrain", "scan", "paired", "reference")
 KEYS_OF_EFFORT = ("device", "compile", "wall_seconds", "checkpoint_seconds")
 FAILURE = "failure.json"
 
@@ -66,7 +67,7 @@ class Point(NamedTuple):
             shared = {key: getattr(scan, key) for key in type(scan).model_fields.keys() - OWN_KEYS}
             return load_config(self.folder.path / CONFIG).model_copy(update=shared)
         own = {"system": scan.system_at(self._system_keys()), "seed": scan.seed + self.number}
-        config = scan.model_copy(update=own | {"scan": {}, "reference": {}, "retrain": True})
+        config = scan.model_copy(update=own | ALONE | {"retrain": True})
         if self.neighbour and scan.needs_flow:
             with suppress(InputError):  # its flow may not carry over, as to another dimension
                 carried = config.model_copy(update={"flow": self.neighbour.path / FLOW})
@@ -126,9 +127,18 @@ class Point(NamedTuple):
 def points_of(scan: Config, folder: Path) -> Iterator[Point]:
     axes = axes_of(scan.system.kind, scan.scan)
     places: dict[tuple[int, ...], RunFolder] = {}
-    for index, place in enumerate(itertools.product(*(range(len(a.choices)) for a in axes))):
+    for index, place in enumerate(places_on(axes, scan.paired)):
         choices = [(axis, axis.choices[step]) for axis, step in zip(axes, place, strict=True)]
         places[place] = RunFolder(folder / "points" / f"{index + 1:03}")
-        back = max((i for i, step in enumerate(place) if step and axes[i].is_numeric), default=None)
-        before = tuple(step - (other == back) for other, step in enumerate(place))
-        yield Point(index, choices, places[place], None if back is None else places[before])
+        yield Point(index, choices, places[place], places.get(_step_back(axes, place, scan.paired)))
+
+
+def _step_back(
+    axes: list[Axis], place: tuple[int, ...], paired: tuple[str, ...]
+) -> tuple[int, ...]:
+    """Along the last axis of numbers that allows it, or an empty tuple if none does."""
+    for axis, step in reversed(list(zip(axes, place, strict=True))):
+        moves = [other is axis or {other.key, axis.key} <= {*paired} for other in axes]
+        if step and all(other.is_numeric for other in itertools.compress(axes, moves)):
+            return tuple(map(operator.sub, place, moves))
+    return ()

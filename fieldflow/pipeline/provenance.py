@@ -27,7 +27,7 @@ from fieldflow.pipeline.loading import config_from
 from fieldflow.pipeline.yaml_files import read_mapping
 
 PACKAGES = ("fieldflow", "torch", "numpy", "scipy", "arviz-stats")
-ALWAYS_FIXED = ("system", "seed", "precision", "flow", "fit", "retrain", "scan")
+ALWAYS_FIXED = ("system", "seed", "precision", "flow", "fit", "retrain", "scan", "paired")
 
 
 def store_config(folder: RunFolder, config: Config) -> None:

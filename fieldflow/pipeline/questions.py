@@ -49,8 +49,9 @@ class Questions:
             own = samples.estimate("log_z")
             if own.value is None or own.error is None:
                 return own
-            rise = Estimate(other.value - own.value, math.hypot(other.error, own.error), own.ess)
-            return rise.scaled(comparison.unit)
+            value = comparison.unit * (other.value - own.value) + comparison.offset
+            error = abs(comparison.unit) * math.hypot(other.error, own.error)
+            return Estimate(value, error, own.ess)
         return self.found.estimate(samples, name) if self.found else samples.estimate(name)
 
 

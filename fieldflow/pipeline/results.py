@@ -134,12 +134,12 @@ class Results:
             "system": self.system,
             "flow": asdict(self.flow) if self.flow else None,
             "estimates": {
-                name: _estimate_json(estimate) | {"method": method}
+                name: estimate_json(estimate) | {"method": method}
                 for name, (method, estimate) in answers.items()
             },
             "methods": {
                 method: _without_none(vars(result))
-                | {"estimates": {name: _estimate_json(e) for name, e in result.estimates.items()}}
+                | {"estimates": {name: estimate_json(e) for name, e in result.estimates.items()}}
                 for method, result in self.methods.items()
             },
             "notes": list(self.notes),
@@ -194,7 +194,7 @@ def is_early(name: str, names: Container[str]) -> bool:
     return not (number.isdecimal() and int(number) > SHOWN and f"{stem}_{SHOWN + 5}" in names)
 
 
-def _estimate_json(estimate: Estimate) -> dict[str, Any]:
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
     return {"value": None, "error": None} | _without_none(asdict(estimate))
 
 

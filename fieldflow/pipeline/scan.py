@@ -1,25 +1,26 @@
 """The one table of a scan or a library."""
 
-import csv
-import io
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from fieldflow import registry
 from fieldflow.core.estimate import Estimate
-from fieldflow.pipeline.archives import write_text
 from fieldflow.pipeline.axes import label
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.folder import RESULTS, RunFolder
 from fieldflow.pipeline.points import Point, points_of
-from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.products import write_rows
+from fieldflow.pipeline.results import Results, estimate_json
 
 SHOWN_OF_A_FAMILY = 3
-FORMULA_STARTS = ("=", "+", "-", "@")
+CURVES = "curves.csv"  # like scan.csv, at values between the points
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class ScanResults:
     folder: Path
     config: Config
     entries: Sequence[Entry]
+    analysis: Mapping[str, Estimate] = field(default_factory=dict)
+    """The estimates that rest on all the points together."""
 
     @classmethod
     def stored(
@@ -52,7 +55,10 @@ class ScanResults:
                 entries.append(Entry(point, reason=reason))
             elif point.begun:
                 entries.append(Entry(point, point.finished(config) or so_far(point.folder.path)))
-        return cls(folder, config, entries)
+        stored = RunFolder(folder).read(RESULTS).get("analysis", {})
+        return cls(
+            folder, config, entries, TypeAdapter(dict[str, Estimate]).validate_python(stored)
+        )
 
     @property
     def points(self) -> list[tuple[dict[str, Any], Results]]:
@@ -103,13 +109,13 @@ class ScanResults:
         return rows
 
     def write_table(self) -> None:
-        rows, text = self.rows(), io.StringIO()
-        last = dict.fromkeys(key for name in self.quantities for key in (name, f"{name}_error"))
-        first = dict.fromkeys(key for row in rows for key in row if key not in last)
-        table = csv.DictWriter(text, [*first, *last])
-        table.writeheader()
-        table.writerows({key: _inert(cell) for key, cell in row.items()} for row in rows)
-        write_text(self.folder / "scan.csv", text.getvalue())
+        last = [key for name in self.quantities for key in (name, f"{name}_error")]
+        write_rows(self.folder / "scan.csv", self.rows(), list(dict.fromkeys(last)))
+
+    def analysed(self) -> "ScanResults":
+        """With what the system's domain finds in all the points together."""
+        analyse = registry.function_of(self.config.system.kind, "scans")
+        return replace(self, analysis=dict(analyse(self)))
 
     def write_json(self) -> None:
         points: list[dict[str, Any]] = [
@@ -119,7 +125,9 @@ class ScanResults:
             | ({"reason": entry.reason} if entry.reason else {})
             for entry in self.entries
         ]
-        RunFolder(self.folder).write(RESULTS, {"points": points, "complete": self.complete})
+        analysis = {name: estimate_json(estimate) for name, estimate in self.analysis.items()}
+        content = {"points": points} | ({"analysis": analysis} if analysis else {})
+        RunFolder(self.folder).write(RESULTS, content | {"complete": self.complete})
 
     def _families(self) -> Iterable[list[str]]:
         """The quantities in groups that differ only in a closing number, as in state_1, state_2."""
@@ -127,9 +135,3 @@ class ScanResults:
         for name in dict.fromkeys(name for entry in self.entries for name in entry.estimates):
             families[re.sub(r"_\d+$", "_N", name)].append(name)
         return (sorted(names, key=lambda name: (len(name), name)) for names in families.values())
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe leads."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell

@@ -31,6 +31,13 @@ def print_scan(results: ScanResults) -> None:
         console.print(table)
     if left_out := len(results.quantities) - len(quantities):
         console.print(f"{left_out} more numbered quantities are in scan.csv.")
+    if results.analysis:
+        table = plain_table("From all the points", "")
+        for name, estimate in results.analysis.items():
+            table.add_row(name, cell(estimate))
+        console.print(table)
+    for reason in dict.fromkeys(filter(None, (own.reason for own in results.analysis.values()))):
+        console.print(f"Withheld: {reason}.")
     for entry in results.entries:
         if own := entry.results:
             for remark in [*(() if own.complete else own.withholdings), *own.notes]:

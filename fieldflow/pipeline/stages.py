@@ -21,6 +21,7 @@ from fieldflow.pipeline.folder import FLOW, RESULTS
 from fieldflow.pipeline.found_states import FoundStates
 from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.methods import Methods
+from fieldflow.pipeline.products import write_autocorrelation_times
 from fieldflow.pipeline.questions import Questions, best_of
 from fieldflow.pipeline.remedies import Remedies
 from fieldflow.pipeline.results import Results
@@ -185,6 +186,7 @@ class Stages:
             trusted = [samples[method] for method in sound or samples]
             remarks = found.write(self.folder.path, lambda n: answers.get(n) or _best(trusted, n))
             results = replace(results, notes=[*results.notes, *remarks])
+        write_autocorrelation_times(self.folder.path, samples, results.quantities)
         registry.function_of(self.config.system.kind, "files")(self.folder.path, samples)
         for key, product in self.config.products.items():
             if withheld := product.write(self.folder.path, samples, jobs.get(key)):

@@ -26,7 +26,9 @@ def print_understood(config: Config) -> None:
         rows["estimates"] += f", and the weight of each {config.finder.noun} that the run finds"
     if config.scan:
         counts = (f"{len(values)} values of {key}" for key, values in config.scan.items())
-        rows["scan"] = " by ".join(counts)
+        rows["scan"] = " by ".join(counts) + f", with {' and '.join(config.paired)} paired" * bool(
+            config.paired
+        )
     table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
     for row in rows.items():
         table.add_row(*row)

@@ -33,7 +33,12 @@ def plain_value(kind: type[Definition], key: str, value: Any, path: Path, truste
 
 def by_field_names(system: Definition, values: Mapping[str, Any]) -> dict[str, Any]:
     names = {field.alias: name for name, field in type(system).model_fields.items()}
-    return {names.get(key, key): value for key, value in values.items()}
+    fields: dict[str, Any] = {}
+    for key, value in values.items():
+        outer, _, inner = key.partition(".")
+        name = names.get(outer, outer)
+        fields[name] = {**fields.get(name, getattr(system, name)), inner: value} if inner else value
+    return fields
 
 
 def scanned_files(system: Definition, scan: Mapping[str, Sequence[Any]]) -> list[Path]:

@@ -59,9 +59,14 @@ def picture(
 
 
 def band(
-    axes: Axes, x: np.ndarray, value: np.ndarray, error: np.ndarray, method: str | None = None
+    axes: Axes,
+    x: np.ndarray,
+    value: np.ndarray,
+    error: np.ndarray,
+    method: str | None = None,
+    colour: Any = None,
 ) -> None:
     """A curve with one standard error on each side."""
-    colour = COLOURS[method or "neural_is"]
+    colour = colour or COLOURS[method or "neural_is"]
     axes.plot(x, value, color=colour, label=method)
     axes.fill_between(x, value - error, value + error, color=colour, alpha=0.25, linewidth=0)

@@ -10,7 +10,7 @@ from fieldflow import registry
 from fieldflow.core.estimate import Estimate
 from fieldflow.pipeline.archives import write_text
 from fieldflow.pipeline.folder import CONFIG
-from fieldflow.pipeline.scan import ScanResults, label
+from fieldflow.pipeline.scan import label
 from fieldflow.pipeline.stored import StoredRun, load_run
 from fieldflow.report.diagnostics import diagnostics
 from fieldflow.report.scan import scan_picture
@@ -21,7 +21,7 @@ def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
     run = load_run(folder, trusted)
     loader = PackageLoader(__package__, "")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    template, parts = _scan(run.scan) if run.config.scan else _single(run)
+    template, parts = _scan(run) if run.config.scan else _single(run)
     config = (run.folder.path / CONFIG).read_text(encoding="utf-8-sig", errors="replace")
     name = run.folder.path.resolve().name
     page = templates.get_template(template).render(parts, name=name, run=run, config=config)
@@ -41,6 +41,9 @@ def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _scan(results: ScanResults) -> tuple[str, dict[str, Any]]:
+def _scan(run: StoredRun) -> tuple[str, dict[str, Any]]:
+    results = run.scan
     pictures = [scan_picture(results)] if results.quantities else []
+    if results.analysis:
+        pictures += registry.function_of(run.system.kind, "pictures")(run, {})
     return "scan.html", {"results": results, "pictures": pictures, "label": label}

@@ -167,7 +167,7 @@ class Recorder:
 
     def _series(self, points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         system = self.system
-        series, states = system.observables.measure(points, log_prob), system.states
+        series, states = system.observables.recorded(points, log_prob), system.states
         quicker = states.from_observables
         members = quicker(series) if quicker else states.contain(points)
         series |= dict(zip(map(population, states.names), members.T, strict=True))

@@ -112,6 +112,8 @@ class Training(Job):
         """The time and the evaluations of an `earlier` training count towards this one's."""
         super().__init__(setup.ranks)
         self.name, self.seconds = name, earlier.seconds if earlier else 0.0
+        self.log_prob = setup.system.log_prob
+        setup = replace(setup, system=setup.system.recipe.stand_in() or setup.system)
         system, ranks, recipe = setup.system, setup.ranks, setup.system.recipe
         self.learning_rate = options.learning_rate
         hottest = 1.0 if start else recipe.hottest
@@ -168,7 +170,7 @@ class Training(Job):
     def result(self) -> Flow:
         """The flow with its record. Call this once: it draws from the flow."""
         trainer, flow = self.trainer, self.trainer.flow
-        fresh = Proposals(self.target.target, flow).batches(ESS_DRAWS, trainer.generator)
+        fresh = Proposals(self.log_prob, flow).batches(ESS_DRAWS, trainer.generator)
         weights = Weights.of(batch.log_weight.cpu().numpy() for batch in fresh)
         if self.folds:
             flow.replicas = self.folds.search.replicas

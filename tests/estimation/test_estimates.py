@@ -316,6 +316,6 @@ def test_a_check_that_fails_narrowly_shows_the_digits_that_fail(rng, monkeypatch
     [("pole_mass", "does not curve like a cosh"), ("correlation_length", "does not fall")],
 )
 def test_a_mass_or_length_that_cannot_be_formed_says_why(name, cause):
-    function, _ = correlation_estimates((8,))[name]
+    function, _ = correlation_estimates(8, 8)[name]
     with pytest.raises(Withheld, match=cause):
         linearise(function, np.array([0, 1, 1.1, 1.3, 1, 1]), np.full(6, 0.1))

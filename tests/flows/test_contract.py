@@ -12,11 +12,12 @@ from made_up_rings import beads
 
 import fieldflow as ff
 from fieldflow.flows.storage import known_parts
+from fieldflow.lattice.gauge.links import gauge_transformed, plaquettes
 from fieldflow.lattice.layers.basis import Basis
 
 
-def lattice(*shape, h=0.0):
-    return ff.Phi4(shape=shape, convention="albergo", m2=-4, lam=5, h=h)
+def lattice(*shape, walls=False, **keys):
+    return ff.Phi4(shape=shape, convention="albergo", m2=-4, lam=5, walls=walls, **keys)
 
 
 SYSTEMS = {
@@ -38,7 +39,25 @@ SYSTEMS = {
     "2x3x2x4": lattice(2, 3, 2, 4),
 }
 PERIODIC = [name for name in SYSTEMS if not name.startswith("chain")]
+SYSTEMS |= {
+    "open-fixed": lattice(5, 6, boundary=("open", "fixed")),
+    "twisted": lattice(18, 15, boundary=("antiperiodic", "open")),
+    "o2": lattice(4, 3, components=2),
+    "o3-large": lattice(10, 9, components=3, boundary=("periodic", "antiperiodic")),
+    "o2-tilted": lattice(4, 4, components=2, h=0.3, boundary="fixed"),
+    "own": ff.Lattice(shape=(6, 4), action=lambda phi: (phi**6 + phi * phi.roll(1, 1)).sum((1, 2))),
+    "walls-chain": ff.Phi4Chain(sites=20, a=0.1, beta=4),
+    "walls-ring": lattice(3, 13, walls=True),
+    "walls-twisted": lattice(12, 2, walls=True, boundary=("antiperiodic", "periodic")),
+    "walls-open-tilted": lattice(11, walls=True, boundary="open", h=0.05),
+}
 SYMMETRIC = [name for name in SYSTEMS if not name.endswith("tilted")]
+GAUGE = {
+    "u1-2x2": ff.U1(shape=(2, 2), beta=1),
+    "u1-16x16": ff.U1(shape=(16, 16), beta=7),
+    "u1-own": ff.U1(shape=(5, 3), action=lambda links: -2 * plaquettes(links).cos().sum((1, 2))),
+}
+SYSTEMS |= GAUGE
 SYSTEMS["molecule"] = catalogue("alanine_dipeptide")
 SYSTEMS["ring"] = beads()
 SYSTEMS["generic"] = ff.Banana(dim=4)
@@ -83,7 +102,17 @@ def test_log_determinant_matches_autograd(name):
         torch.testing.assert_close(direction(points)[1], expected, atol=1e-7, rtol=0)
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+@pytest.mark.parametrize("name", [name for name in SYSTEMS if name.startswith(("walls", "u1"))])
+def test_far_tails_of_flows_that_pass_through_probabilities(name):
+    """Beyond eight standard deviations those round to 0 or 1, so only the density must hold."""
+    flow, z = case(name)
+    z *= torch.logspace(0.5, 3, len(z))[:, None]
+    for dtype in (torch.float64, torch.float32):
+        assert flow.to(dtype)(z.to(dtype))[0].isfinite().all()
+        assert flow.log_prob(z.to(dtype)).isfinite().all()
+
+
+@pytest.mark.parametrize("name", [n for n in SYSTEMS if not n.startswith(("walls", "u1"))])
 def test_tails(name):
     flow, z = case(name)
     angles = (
@@ -101,6 +130,29 @@ def test_z2_equivariance(name):
     (x, log_q), (mirrored, mirrored_log_q) = flow(z), flow(-z)
     torch.testing.assert_close(mirrored, -x, atol=1e-10, rtol=0)
     torch.testing.assert_close(mirrored_log_q, log_q, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["o2", "o3-large"])
+def test_rotation_equivariance(name):
+    (flow, z), count = case(name), SYSTEMS[name].components
+    rotation = torch.linalg.qr(torch.randn(count, count, generator=seeded()).double()).Q
+
+    def rotated(points):
+        return (points.unflatten(1, (-1, count)) @ rotation).flatten(1)
+
+    (x, log_q), (moved, moved_log_q) = flow(z), flow(rotated(z))
+    torch.testing.assert_close(moved, rotated(x), atol=1e-10, rtol=0)
+    torch.testing.assert_close(moved_log_q, log_q, atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("name", GAUGE)
+def test_gauge_invariance_of_the_density(name):
+    flow, z = case(name)
+    x, log_q = flow(z)
+    links = SYSTEMS[name].system.space.configurations(x)
+    phases = 9 * torch.randn(links[:, 0].shape, generator=seeded()).double()
+    moved = gauge_transformed(links, phases).flatten(1)
+    torch.testing.assert_close(flow.log_prob(moved), log_q, atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize("name", PERIODIC)

@@ -1,16 +1,17 @@
-"""Z2-equivariant coupling layers."""
+"""Coupling layers that commute with the field's symmetry: Z2, or O(N) for N components."""
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot, silu
+from torch.nn.functional import one_hot, pad, silu
 
 from fieldflow.core.flow import Bijection
 from fieldflow.core.indexing import take
-from fieldflow.lattice.layers.basis import coordinates, site_index
-from fieldflow.lattice.layers.bend import bend
+from fieldflow.lattice.layers.basis import Basis, as_points, by_site, coordinates
+from fieldflow.lattice.layers.bend import bend_sites
 
 ODD_TERMS, EVEN_TERMS = 2, 3
 OUTPUT_GAIN = 0.15
@@ -43,6 +44,42 @@ class ParityNet(nn.Module):
         return _linear(self.output_bias * self.has_bias, output_weight, hidden, OUTPUT_GAIN)
 
 
+class VectorNet(nn.Module):
+    """`ParityNet` for vectors (sites, inputs, N, batch), under rotations.
+
+    Each hidden unit is a weighted sum of the vectors, with a gate that reads its length. The gated
+    sums give the outputs that rotate, and the gates give the invariant ones. `tilted` adds biases
+    along the first component.
+    """
+
+    def __init__(self, features: Tensor, hidden: int, components: int, tilted: bool) -> None:
+        super().__init__()
+        self.features, self.tilted = nn.Buffer(features, persistent=False), tilted
+        self.first = nn.Buffer(torch.eye(components, 1), persistent=False)
+        spread = features.norm() * components**0.5
+        self.weight = nn.Parameter(torch.randn(hidden, len(features)) / spread)
+        self.bias = nn.Parameter(torch.randn(hidden, 1) - 0.5)
+        self.tilt = nn.Parameter(torch.zeros(hidden + ODD_TERMS, 1, 1), requires_grad=tilted)
+        self.output_weight = nn.Parameter(torch.zeros(ODD_TERMS + EVEN_TERMS, hidden))
+        self.output_bias = nn.Parameter(torch.zeros(EVEN_TERMS, 1))
+
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """(sites, odd, N, batch) and (sites, even, batch)."""
+        sums = _mixed(self.weight @ self.features, vectors)
+        if self.tilted:
+            sums = sums + self.tilt[ODD_TERMS:] * self.first
+        gates = torch.sigmoid(self.bias + (sums * sums).sum(2))
+        odd = _mixed(OUTPUT_GAIN * self.output_weight[:ODD_TERMS], sums * gates[:, :, None])
+        if self.tilted:
+            odd = odd + OUTPUT_GAIN * self.tilt[:ODD_TERMS] * self.first
+        return odd, _linear(self.output_bias, self.output_weight[ODD_TERMS:], gates, OUTPUT_GAIN)
+
+
+def _mixed(weight: Tensor, vectors: Tensor) -> Tensor:
+    sums = torch.bmm(weight.expand(len(vectors), -1, -1), vectors.flatten(2))
+    return sums.unflatten(2, vectors.shape[2:])
+
+
 def _linear(bias: Tensor, weight: Tensor, columns: Tensor, gain: float = 1.0) -> Tensor:
     if columns.dim() == 2:
         return torch.addmm(bias, weight, columns, alpha=gain)
@@ -52,31 +89,36 @@ def _linear(bias: Tensor, weight: Tensor, columns: Tensor, gain: float = 1.0) ->
 class Coupling(Bijection):
     """Moves the active coordinates given the others: x = c + t + w exp(s) bend((z - c) / w, a).
 
-    The centre c and shift t are odd in the frozen coordinates; s, a and w are even.
+    The centre c and shift t are odd in the frozen coordinates; s, a and w are even. With several
+    components, c and t are vectors and the bend acts on lengths.
     """
 
     active: Tensor
+    components = 1
 
-    def terms(self, columns: Tensor) -> Tensor:
-        """c, t, s, a and log w for each active coordinate, (5, active, batch)."""
+    def terms(self, columns: Tensor) -> Sequence[Tensor]:
+        """c, t, s, a and log w for each active site."""
         raise NotImplementedError
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        columns = z.T.contiguous()
-        centre, shift, log_scale, log_slope, log_width = self.terms(columns).unbind()
+        columns = by_site(z, self.components).contiguous()
+        centre, shift, log_scale, log_slope, log_width = self.terms(columns)
         width = log_width.exp()
-        bent, log_det = bend((take(columns, self.active) - centre) / width, log_slope)
+        bent, log_det = bend_sites((take(columns, self.active) - centre) / width, log_slope)
         moved = torch.addcmul(centre + shift, bent, width * log_scale.exp())
-        return columns.index_copy(0, self.active, moved).T, (log_det + log_scale).sum(0)
+        return self._replaced(columns, moved, log_det.add(log_scale, alpha=self.components))
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        columns = x.T.contiguous()
-        centre, shift, log_scale, log_slope, log_width = self.terms(columns).unbind()
+        columns = by_site(x, self.components).contiguous()
+        centre, shift, log_scale, log_slope, log_width = self.terms(columns)
         width = log_width.exp()
         bent = (take(columns, self.active) - centre - shift) / (width * log_scale.exp())
-        straight, log_det = bend(bent, -log_slope)
+        straight, log_det = bend_sites(bent, -log_slope)
         moved = torch.addcmul(centre, straight, width)
-        return columns.index_copy(0, self.active, moved).T, (log_det - log_scale).sum(0)
+        return self._replaced(columns, moved, log_det.sub(log_scale, alpha=self.components))
+
+    def _replaced(self, columns: Tensor, moved: Tensor, log_det: Tensor) -> tuple[Tensor, Tensor]:
+        return as_points(columns.index_copy(0, self.active, moved)), log_det.sum(0).flatten()
 
 
 class DenseCoupling(Coupling):
@@ -89,47 +131,73 @@ class DenseCoupling(Coupling):
         odd, even = ODD_TERMS * len(active), EVEN_TERMS * len(active)
         self.net = ParityNet(torch.eye(len(frozen)), hidden, odd, even, tilted)
 
-    def terms(self, columns: Tensor) -> Tensor:
-        return _bounded(self.net(take(columns, self.frozen))).unflatten(0, (-1, len(self.active)))
+    def terms(self, columns: Tensor) -> Sequence[Tensor]:
+        outputs = bounded(self.net(take(columns, self.frozen)))
+        return outputs.unflatten(0, (-1, len(self.active))).unbind()
 
 
 class CheckerboardCoupling(Coupling):
-    """Moves one colour of a periodic lattice, with one network for each site's neighbourhood.
+    """Moves one colour of a lattice, with one network for each site's neighbourhood.
 
-    It reads the other colour out to a squared distance `reach`. Shifts that keep the colours
-    commute with it. Across the seam of an odd side, neighbours of the same colour read as zero.
+    It reads the other colour out to a squared distance `reach`. Across the seam of an odd side,
+    neighbours of the same colour read as zero. If it is `uniform`, shifts that keep the colours
+    commute with it. Otherwise each site also has biases of its own, for edges and defects.
     """
 
     def __init__(
-        self, shape: Sequence[int], colour: int, reach: int, hidden: int, tilted: bool
+        self,
+        shape: Sequence[int],
+        colour: int,
+        reach: int,
+        hidden: int,
+        tilted: bool,
+        uniform: bool = True,
+        **geometry: Any,
     ) -> None:
-        super().__init__(
-            shape=list(shape), colour=colour, reach=reach, hidden=hidden, tilted=tilted
-        )
-        sites = coordinates(shape)
-        is_active = sites.sum(1) % 2 == colour
+        sizes = {"reach": reach, "hidden": hidden, "tilted": tilted, "uniform": uniform}
+        super().__init__(shape=list(shape), colour=colour, **sizes, **geometry)
+        basis, sites = Basis(shape, **geometry), coordinates(shape)
+        is_active, self.components = sites.sum(1) % 2 == colour, basis.components
         steps = range(-int(reach**0.5), int(reach**0.5) + 1)
         offsets = torch.tensor(list(itertools.product(steps, repeat=len(shape))))
         offsets = offsets[(offsets.sum(1) % 2 == 1) & (offsets.square().sum(1) <= reach)]
-        neighbours = site_index(sites[is_active, None] + offsets, shape).flatten()
-        self.has_seam = bool(is_active[neighbours].any())
+        neighbours, signs = basis.neighbours(sites[is_active], offsets)
+        signs = signs * ~is_active[neighbours]
+        self.has_seam, self.uniform = bool((signs != 1).any()), uniform
         self.active = nn.Buffer(is_active.nonzero()[:, 0], persistent=False)
-        self.neighbours = nn.Buffer(neighbours, persistent=False)
+        self.neighbours = nn.Buffer(neighbours.flatten(), persistent=False)
+        self.signs = nn.Buffer(signs[..., None], persistent=False)
         # Sums over shells of equal distance join the single sites: most of the map is isotropic.
         distance = offsets.float().norm(dim=1)
         shells = one_hot(distance.unique(return_inverse=True)[1]).T
-        features = torch.cat([0.5 * torch.eye(len(offsets)), shells]) / distance
-        self.net = ParityNet(0.5 * features, hidden, ODD_TERMS, EVEN_TERMS, tilted)
+        features = 0.5 * torch.cat([0.5 * torch.eye(len(offsets)), shells]) / distance
+        self.net: nn.Module = (
+            ParityNet(features, hidden, ODD_TERMS, EVEN_TERMS, tilted)
+            if self.components == 1
+            else VectorNet(features, hidden, self.components, tilted)
+        )
+        if not uniform:
+            biases = EVEN_TERMS + ODD_TERMS * (tilted and self.components == 1)
+            self.site_bias = nn.Parameter(torch.zeros(len(self.active), biases, 1))
 
-    def terms(self, columns: Tensor) -> Tensor:
-        if self.has_seam:
-            columns = columns.index_fill(0, self.active, 0.0)
+    def terms(self, columns: Tensor) -> Sequence[Tensor]:
         # With the sites outermost, a thread keeps the same ones in its cache from start to end.
-        stencils = take(columns, self.neighbours).unflatten(0, (len(self.active), -1))
-        return _bounded(self.net(stencils)).transpose(0, 1)
+        stencils = take(columns.flatten(1), self.neighbours).unflatten(0, (len(self.active), -1))
+        if self.has_seam:
+            stencils = stencils * self.signs
+        if self.components == 1:
+            return self._finished(self.net(stencils)).unbind(1)
+        odd, even = self.net(stencils.unflatten(2, columns.shape[1:]))
+        return *odd.unbind(1), *self._finished(even).split(1, 1)
+
+    def _finished(self, outputs: Tensor) -> Tensor:
+        if not self.uniform:
+            without = outputs.shape[1] - self.site_bias.shape[1]
+            outputs = outputs.add(pad(self.site_bias, (0, 0, without, 0)), alpha=OUTPUT_GAIN)
+        return bounded(outputs)
 
 
-def _bounded(outputs: Tensor) -> Tensor:
+def bounded(outputs: Tensor) -> Tensor:
     """Keep the map well conditioned, however far out the frozen coordinates lie.
 
     This is 2 tanh, for which torch's own kernel takes up to ten times as long on a CPU.

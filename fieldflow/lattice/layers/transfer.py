@@ -31,7 +31,7 @@ def inherit(flow: Flow, source: Flow) -> Flow:
             break
         given = dict(theirs.named_parameters())
         for name, weight in ours.named_parameters():
-            value = given[name].cpu()
+            value = given.get(name, weight).cpu()
             if name in SPECTRAL_WEIGHTS:
                 value = _interpolate(value, theirs.momenta(), ours.momenta())
             if weight.requires_grad and weight.shape == value.shape:

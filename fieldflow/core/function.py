@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.core.code import blame
 from fieldflow.core.errors import InputError
 from fieldflow.core.portable import Portable
 from fieldflow.core.runtime import ran_out_of_memory
-from fieldflow.models.code import blame
 
 
 class Convention(NamedTuple):
@@ -58,7 +58,7 @@ class BatchFunction:
         if not torch.allclose(again, values[0].detach(), 1e-6, 1e-5, equal_nan=True):
             raise InputError(
                 f"{key}: its value at one point depends on the others in the batch, or on chance. "
-                "Sum over the last axis alone, and put any network in eval mode"
+                "Sum over every axis but the first, and put any network in eval mode"
             )
 
     def __call__(self, points: Tensor) -> Tensor:

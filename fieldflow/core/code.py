@@ -4,7 +4,7 @@ import importlib.util
 import modulefinder
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -61,7 +61,13 @@ def resolve(code: Any) -> Any:
     return getattr(module, named.name)
 
 
-def local_imports(path: Path) -> list[Path]:
+def scripts_of(codes: Iterable[Any]) -> list[Path]:
+    """The files that hold these objects, with those that they import from beside them."""
+    scripts = dict.fromkeys(named.path for named in map(reference, codes) if named)
+    return list(dict.fromkeys(file for script in scripts for file in _local_imports(script)))
+
+
+def _local_imports(path: Path) -> list[Path]:
     """The file and those beside it that it imports, found without running any."""
     finder = modulefinder.ModuleFinder([str(path.parent)])
     try:

@@ -1,0 +1,5 @@
+kind: phi4_chain
+sites: 128
+a: 0.02
+beta: 8
+b: 0

@@ -1,0 +1,3 @@
+kind: u1
+shape: [64, 64]
+beta: 28
