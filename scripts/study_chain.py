@@ -6,6 +6,7 @@ It takes about two minutes on two cores, prints a Markdown table and writes a fi
 import argparse
 from pathlib import Path
 
+import exact_lattices
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -13,30 +14,10 @@ import fieldflow as ff
 
 SITES, A, BETA = 64, 0.1, 20.0
 TILTS = (0.0, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1)
-SPACING, HALF_POINTS = 0.04, 50  # under half the spread of a link, out to phi = 2
 
 
-def magnetization_weights() -> tuple[np.ndarray, np.ndarray]:
-    """m and its weight at b = 0. The state carries the field's running sum beside its value.
-
-    Every term is positive, so the far tails keep their relative precision.
-    """
-    phi = SPACING * np.arange(-HALF_POINTS, HALF_POINTS + 1)
-    link = np.exp(-BETA * A * SITES / 2 * np.subtract.outer(phi, phi) ** 2)
-    site = np.exp(-BETA / (A * SITES) * (1 - phi**2) ** 2 / 4)
-    arriving = link[:, [HALF_POINTS]]  # from the wall
-    for _ in range(SITES):
-        sums = np.zeros((len(phi), arriving.shape[1] + len(phi) - 1))
-        for index, row in enumerate(arriving):
-            sums[index, index : index + len(row)] = site[index] * row
-        arriving = link @ (sums / sums.sum())
-    weights = arriving[HALF_POINTS]
-    return np.linspace(phi[0], phi[-1], len(weights)), weights
-
-
-def exact_delta_f(m: np.ndarray, weights: np.ndarray, b: float) -> float:
-    tilted, middle = weights * np.exp(-BETA * b * m / A), len(m) // 2
-    return np.log(np.trapezoid(tilted[middle:]) / np.trapezoid(tilted[: middle + 1]))
+def exact_delta_f(b: float) -> float:
+    return exact_lattices.chain(SITES, A, BETA, b)["delta_f.minus"]
 
 
 def main() -> None:
@@ -44,14 +25,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--figure", type=Path, default=Path("docs/figures/chain.png"))
     arguments = parser.parse_args()
-    distribution, flow, rows = magnetization_weights(), None, []
+    rows = []
 
     print("| b | neural_is | Transfer matrix | Off by |\n|---|---|---|---|")
     for index, b in enumerate(TILTS):
         system, seed = ff.Phi4Chain(sites=SITES, a=A, b=b, beta=BETA), 100 * arguments.seed + index
-        flow = ff.train(system, flow=flow, steps=400, seed=seed)
+        flow = ff.train(system, seed=seed)
         found = ff.neural_is(system, flow, draws=400_000, seed=seed).estimate("delta_f.minus")
-        exact = exact_delta_f(*distribution, b)
+        exact = exact_delta_f(b)
         off = "" if found.reason else f"{found.deviation(exact):+.1f} SE"
         print(f"| {b:g} | {found} | {exact:z.4f} | {off} |", flush=True)
         rows.append((b, found.value, found.error, exact))
@@ -59,10 +40,8 @@ def main() -> None:
     b, value, error, exact = np.array(rows, dtype=float).T
     figure = Figure((8, 3), layout="constrained")
     whole, residuals = figure.subplots(1, 2)
-    fine = np.linspace(0, TILTS[-1], 50)
-    whole.plot(
-        fine, [exact_delta_f(*distribution, x) for x in fine], "k", lw=0.8, label="transfer matrix"
-    )
+    fine = np.linspace(0, TILTS[-1], 11)
+    whole.plot(fine, [exact_delta_f(x) for x in fine], "k", lw=0.8, label="transfer matrix")
     whole.errorbar(b, value, error, fmt="o", markersize=4, label="neural_is")
     whole.set(xlabel="b", ylabel="F(minus) - F(plus), in kT")
     whole.legend(frameon=False)

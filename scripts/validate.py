@@ -48,6 +48,9 @@ def main() -> int:
         results = run_system(name, arguments.set)
         cells = []
         for method in METHODS:
+            if method not in results.methods:
+                cells.append("not run")
+                continue
             found = deviations(results, method)
             worst = max(map(abs, found), default=0.0)
             cells.append(

@@ -6,7 +6,7 @@ import math
 import known_faults
 import pytest
 import torch
-from helpers import ROOT, assert_agrees, catalogue, reference
+from helpers import ROOT, assert_agrees, reference
 
 import fieldflow as ff
 from fieldflow.estimation.pooled import can_pool
@@ -50,7 +50,7 @@ def test_the_flows_draws_on_the_strip_are_judged_quantity_by_quantity(strip):
         return phi.mean((1, 2)).abs().neg().exp()
 
     later = draws.measure(wall=wall)
-    nearby = ff.reweight(draws, catalogue("lattice_32x4").model_copy(update={"kappa": 0.2901}))
+    nearby = ff.reweight(draws, strip.system.model_copy(update={"kappa": 0.2901}))
     assert later.estimate("wall").cause == nearby.estimate("binder").cause == "missed_part"
     assert nearby.measure(wall=wall).estimate("wall").cause == "missed_part"
     barrier = draws.surface("abs_magnetization", bins=10, limits=(0, 2.5)).value
@@ -144,8 +144,8 @@ def test_a_named_state_that_nothing_reached_puts_all_in_doubt(one_mode_flow):
 
 def test_draws_that_break_a_symmetry_are_withheld():
     class OneWell(ff.Phi4Chain):
-        def _starting_points(self, *arguments):
-            points = super()._starting_points(*arguments)
+        def starting_points(self, *arguments):
+            points = super().starting_points(*arguments)
             return points * points.sum(1, keepdim=True).sign()
 
     tilted = ff.train(ff.Phi4Chain(sites=16, b=1e-6), steps=60, device="cpu")

@@ -71,7 +71,10 @@ class ScalarField(Theory):
             stored_numbers=300,
         )
         if self.space.dim == sites:
-            edges = {"plus": partial(self.edge, 1), "minus": partial(self.edge, -1)}
+            edges = {
+                "plus" if side > 0 else "minus": partial(self.edge, side)
+                for side in self.rare_sides
+            }
             states = States(("plus", "minus"), sides, edges=edges)
         ensemble = Ensemble(self.space, (self.action,))
         return System(self, ensemble, explorer, recipe, self.measured(), states, self.local_moves())
@@ -82,6 +85,11 @@ class ScalarField(Theory):
     @property
     def family(self) -> Hashable:
         return self.space, self.action.grid
+
+    @property
+    def rare_sides(self) -> tuple[int, ...]:
+        """The signs of m that a field may make rare."""
+        return 1, -1
 
     @cached_property
     def domains(self) -> Domains | None:

@@ -57,6 +57,10 @@ class PolynomialField(ScalarField):
         return Space(shape if components == 1 else (*shape, components))
 
     @property
+    def rare_sides(self) -> tuple[int, ...]:
+        return () if self.action.is_even else (-1 if self.action.field > 0 else 1,)
+
+    @property
     def needs(self) -> str:
         return SERIES + TERMS[0]
 

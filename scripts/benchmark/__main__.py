@@ -1,6 +1,6 @@
 """Time fieldflow beside its peers, and print one Markdown table.
 
-Run it on an idle machine, from the checkout. The usual parts take about 45 minutes
+Run it on an idle machine, from the checkout. The usual parts take about an hour
 on two cores. The long ones, which run only when they are named, take an hour and a half more.
 """
 
@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import drugs, growth, lattices, molecules, peptides, runs
+from . import drugs, growth, lattices, molecules, peptides, runs, theories
 from .timing import Row, in_fresh_process, print_rows
 
 Part = Callable[[], Iterator[Row]]
@@ -25,6 +25,11 @@ USUAL: list[Part] = [
     lattices.untuned_lattice,
     lattices.local_steps,
     lattices.clusters,
+    theories.own_actions,
+    theories.walls,
+    theories.vector_fields,
+    theories.gauge_theory,
+    theories.critical_point,
     molecules.energies,
     peptides.dynamics,
     molecules.dipeptide_to_answer,

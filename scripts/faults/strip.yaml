@@ -1,3 +1,3 @@
-# Pairs of domain walls, which the flow lacks, hold 1% of the weight and 40% of the susceptibility.
+# Pairs of domain walls hold 1% of the weight and 40% of the susceptibility.
 system: ../../systems/lattice_32x4/system.yaml
 reference: ../../systems/lattice_32x4/reference.yaml

@@ -22,6 +22,8 @@ from fieldflow.samplers.recorder import Recorder, Request
 SYSTEMS = {
     "chain": ff.Phi4Chain(sites=70, b=0.01),
     "lattice": ff.Phi4(shape=(6, 5), convention="albergo", m2=-4, lam=5, h=0.1),
+    "vectors": ff.Phi4(shape=(4, 3), convention="albergo", m2=-4, lam=3, components=2, h=0.1),
+    "walls": ff.Phi4Chain(sites=6, a=0.2, beta=3),
     "molecule": catalogue("alanine_dipeptide"),
 }
 
