@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
 
+GOOD_ESS = 0.5
+
 
 class Part(nn.Module):
     """A piece of a flow. `arguments` holds the JSON values that rebuild it from a file."""
@@ -109,6 +111,11 @@ class Flow(nn.Module):
     @property
     def device(self) -> torch.device:
         return self._any_weight.device
+
+    @property
+    def is_good(self) -> bool:
+        """Whether its training left weights so even that most of its draws count."""
+        return bool(self.record and self.record.ess >= GOOD_ESS)
 
     @property
     def traceable(self) -> bool:

@@ -51,7 +51,9 @@ Candidates = Annotated[Whole, Field(ge=2, le=1024)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 Precision = Literal["auto", "float32", "float64"]
 Compile = Literal["auto", True, False]
-LatentKernelName = Literal["auto", "mala", "hmc", "random_walk", "elliptical_slice"]
+LatentKernelName = Literal[
+    "auto", "mala", "crank_nicolson", "hmc", "random_walk", "elliptical_slice"
+]
 MoveName = Literal["imh", "isir"]
 OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str | PathLike) else names)
 

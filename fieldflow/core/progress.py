@@ -10,7 +10,13 @@ from threading import Event, Thread
 from time import monotonic
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 NOTE = "{task.description}"
 SECONDS_BETWEEN_LINES = 10.0
@@ -28,7 +34,8 @@ class _Display:
     def __init__(self, label: str, is_job: bool) -> None:
         self.label, self.is_job = label, is_job
         self.console = Console(stderr=True)
-        columns = f"{label:12}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), NOTE
+        times = TimeElapsedColumn(), *(("to go:", TimeRemainingColumn()) if is_job else ())
+        columns = f"{label:12}", BarColumn(), TaskProgressColumn(), *times, NOTE
         self.bar = Progress(*columns, console=self.console, transient=not is_job)
         self.task = self.bar.add_task("", total=1.0 if is_job else None)
 
@@ -60,7 +67,8 @@ class _Display:
             max(QUIET_SECONDS, self.last_line + SECONDS_BETWEEN_LINES - monotonic())
         ):
             state = f"{task.completed:.0%}" if self.is_job else "still going"
-            self.log(f"{state} after {monotonic() - self.started:.0f} s  {task.description}")
+            left = f", about {task.time_remaining:.0f} s to go" if task.time_remaining else ""
+            self.log(f"{state} after {monotonic() - self.started:.0f} s{left}  {task.description}")
 
 
 _innermost: ContextVar[_Display | None] = ContextVar("display", default=None)

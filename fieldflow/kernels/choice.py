@@ -7,6 +7,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.runtime import CPU
 from fieldflow.core.system import System
 from fieldflow.core.target import Target
+from fieldflow.kernels.crank_nicolson import CrankNicolson
 from fieldflow.kernels.elliptical_slice import EllipticalSlice
 from fieldflow.kernels.hmc import HMC, MALA
 from fieldflow.kernels.local import LocalKernel
@@ -14,6 +15,7 @@ from fieldflow.kernels.random_walk import RandomWalk
 
 KERNELS: dict[str, type[LocalKernel]] = {
     "mala": MALA,
+    "crank_nicolson": CrankNicolson,
     "hmc": HMC,
     "random_walk": RandomWalk,
     "elliptical_slice": EllipticalSlice,

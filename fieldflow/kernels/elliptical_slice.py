@@ -36,4 +36,9 @@ class EllipticalSlice(LocalKernel):
         return state, moved.double()
 
     def log_likelihood(self, state: State) -> Tensor:
-        return state.log_prob + 0.5 * state.position.square().sum(1, dtype=torch.float64)
+        return over_normal(state)
+
+
+def over_normal(state: State) -> Tensor:
+    """log p less the log density of a standard normal, up to a constant."""
+    return state.log_prob + 0.5 * state.position.square().sum(1, dtype=torch.float64)

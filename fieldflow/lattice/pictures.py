@@ -46,7 +46,7 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
         [partial(_magnetization, passed, as_density) for as_density in (True, False)],
     )
     first = next(iter(passed.values()))
-    if curves := curves_of(first):
+    if curves := [name for name in curves_of(first) if np.isfinite(curve(first, name)[name]).any()]:
         yield picture(
             "Correlations",
             "Along the longest side, at zero momentum along the others. Withheld points are left "

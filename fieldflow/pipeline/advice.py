@@ -75,6 +75,8 @@ def _cause(method: str, causes: set[Cause | None], weakness: str | None) -> str:
         if cause in causes:
             return verdict
     sampler = registry.sampler(method)
+    if causes == {Cause.FEW_VISITS} and not weakness:
+        return "on a state that it seldom visits"
     if causes & MODE_FAULTS and (sampler.is_local or not weakness):
         how = "local steps seldom cross between them" if sampler.is_local else "the flow misses one"
         return f"on the modes: {how}"
@@ -82,7 +84,7 @@ def _cause(method: str, causes: set[Cause | None], weakness: str | None) -> str:
 
 
 def _lag(method: str, weakness: str | None, dim: int) -> str:
-    if registry.sampler(method).is_local:
+    if registry.sampler(method).is_local and (weakness or not registry.sampler(method).needs_flow):
         return f". Its steps are local, and shrink with the {dim:,} dimensions"
     return f". It lags on {weakness}" if weakness else ""
 

@@ -51,6 +51,7 @@ from fieldflow.training.start import check_start
 METHODS: dict[str, type[Method]] = {name: registry.sampler(name) for name in registry.SAMPLERS}
 PRODUCTS = {key: resolve_name(address) for key, address in registry.entries("sections").items()}
 
+USUAL_DRAWS = 100_000
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
 
 AllOrCount = Annotated[
@@ -63,7 +64,7 @@ MethodName: Any = Literal[tuple(METHODS)]
 
 class Sampling(Section):
     methods: Annotated[tuple[MethodName, ...], OneOrMore] = Plan().methods
-    draws: Draws = 100_000
+    given_draws: Draws | None = Field(None, alias="draws")
     anneal_if_weak: bool = True
     chains_if_missed: bool = True
     errors: dict[str, Positive] = Field(default_factory=dict)
@@ -75,6 +76,10 @@ class Sampling(Section):
         if not self.methods or len(set(self.methods)) < len(self.methods):
             raise ValueError("methods must name at least one sampler, and each only once")
         return self
+
+    @property
+    def draws(self) -> int:
+        return self.given_draws or USUAL_DRAWS
 
     def method(self, name: str) -> Method:
         return getattr(self, name, None) or METHODS[name]()

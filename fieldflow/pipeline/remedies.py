@@ -12,7 +12,9 @@ from fieldflow.estimation.samples import Samples
 from fieldflow.pipeline.checkpoints import checkpoint_files
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.methods import Methods
+from fieldflow.pipeline.rations import CHAINS, ration
 from fieldflow.pipeline.results import Results
+from fieldflow.pipeline.verdicts import was_caught_out
 from fieldflow.samplers.flow_mcmc import FLOW_STEPS_WITH_FOLDS
 from fieldflow.samplers.method import Method
 
@@ -45,11 +47,13 @@ class Remedies:
     ) -> Remedy | None:
         """`methods` are each sampler's own results, before they were checked against each other."""
         causes = {name: answer.cause for name, answer in results.estimates.items() if answer.cause}
+        if rationed := self._rationed_but_needed(results, methods, causes):
+            return rationed, self.config.sample.draws
         if self.config.sample.chains_if_missed:
             for method in ("tempering", "flow_mcmc"):
                 if draws := self._longer(method, methods, list(causes)):
                     return method, draws
-            if added := self._chains_to_add(methods, set(causes.values())):
+            if added := self._chains_to_add(methods, causes):
                 return added
         if self._needs_annealing(samples, set(causes.values())):
             return "annealed", max(ANNEALED_DRAWS, int(ANNEALED_SHARE * self.config.sample.draws))
@@ -58,6 +62,8 @@ class Remedies:
     def method(self, name: str, draws: int) -> Method:
         """With the options that suit the reason for which it runs."""
         method = self.config.sample.method(name)
+        if ration(self.config, self.flow, name):
+            return method.model_copy(update={"chains": CHAINS})
         if name != "flow_mcmc":
             return method
         if name not in self.config.sample.methods and self._steps_cross:
@@ -73,6 +79,18 @@ class Remedies:
     @property
     def may_temper(self) -> bool:
         return self._folds or self.config.last_resort == "tempering"
+
+    def _rationed_but_needed(
+        self, results: Results, methods: Methods, causes: Mapping[str, Cause]
+    ) -> str | None:
+        """Chains that were only a check get their full length if the plain draws fall short."""
+        plain = results.methods.get("neural_is")
+        if not plain or not (
+            set(causes.values()) - PAST_SAMPLING or was_caught_out(plain.estimates)
+        ):
+            return None
+        short = (name for name, own in methods.items() if own.draws < self.config.sample.draws)
+        return next((name for name in short if ration(self.config, self.flow, name)), None)
 
     def _longer(self, method: str, methods: Methods, withheld: list[str]) -> int | None:
         """The chains may only need more time, which costs far less than another sampler."""
@@ -92,14 +110,15 @@ class Remedies:
             return min(most, LONGER * chains.draws)
         return None
 
-    def _chains_to_add(self, methods: Methods, causes: set[Cause]) -> Remedy | None:
+    def _chains_to_add(self, methods: Methods, withheld: Mapping[str, Cause]) -> Remedy | None:
         """Those whose local steps may lead to what an answer was withheld for lacking."""
+        causes = set(withheld.values())
         if not self.flow:
             return None
         draws = min(self.config.sample.draws, MOST_ADDED_DRAWS)
         if "flow_mcmc" not in methods and causes & (RARE_PARTS | FLOW_FAULTS):
             return "flow_mcmc", draws
-        if "local_mcmc" not in methods and causes & RARE_PARTS and self._steps_cross:
+        if "local_mcmc" not in methods and self._steps_cross and self._need_no_flow(withheld):
             return "local_mcmc", draws
         if "tempering" in methods or not self.may_temper:
             return None
@@ -109,6 +128,15 @@ class Remedies:
         if causes & remedied or self._has_begun("tempering"):
             return "tempering", draws if self._folds else math.ceil(LADDER_SHARE * draws)
         return None
+
+    def _need_no_flow(self, withheld: Mapping[str, Cause]) -> bool:
+        """Whether local chains could give one of these answers, far sooner than annealing would."""
+        is_weak = not (self.flow and self.flow.is_good)
+        means = self.setup.system.observables.named
+        blames_the_flow = (
+            cause not in PAST_SAMPLING for n, cause in withheld.items() if n in means
+        )
+        return bool(RARE_PARTS & {*withheld.values()}) or (is_weak and any(blames_the_flow))
 
     def _needs_annealing(self, samples: Mapping[str, Samples], causes: set[Cause]) -> bool:
         """If an answer is withheld and the flow is to blame, rather than too few draws."""

@@ -18,7 +18,7 @@ from fieldflow.pipeline.verdicts import POOLED, was_caught_out
 SHOWN = 8
 ADDED = {
     "flow_mcmc": "the flow's draws failed their checks, so the run added flow_mcmc",
-    "local_mcmc": "the samplers seldom reached a part that matters, so the run added local_mcmc",
+    "local_mcmc": "the samplers with the flow left an answer withheld, so the run added local_mcmc",
     "tempering": "the samplers missed a basin or stuck in one, so the run added tempering",
     "annealed": "the flow was too weak for the plain samplers, so the run annealed from it",
     POOLED: "the chains reach a part that the flow lacks, so the run pooled neural_is with them",

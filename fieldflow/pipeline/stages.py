@@ -23,6 +23,7 @@ from fieldflow.pipeline.goals import next_draws
 from fieldflow.pipeline.methods import Methods
 from fieldflow.pipeline.products import write_autocorrelation_times
 from fieldflow.pipeline.questions import Questions, best_of
+from fieldflow.pipeline.rations import ration
 from fieldflow.pipeline.remedies import Remedies
 from fieldflow.pipeline.results import Results
 from fieldflow.pipeline.supervisor import Supervisor, phase
@@ -60,7 +61,7 @@ class Stages:
                 self.setup = self.setup.matching(self.flow.state_dict())
                 self.prober = Prober(self.setup, self.flow)
         for method in self.config.methods:
-            self._sample(method, self.config.sample.draws)
+            self._sample(method, ration(self.config, self.flow, method) or self.config.sample.draws)
         self._draw_what_is_missing()
         if finder := self.config.finder:
             with self._phase(f"search for {finder.noun}s"):
@@ -129,7 +130,8 @@ class Stages:
         checkpoint = self.supervisor.last_good(method)
         stored = checkpoint.recorder if checkpoint else {}
         # An extension that was under way comes first.
-        if self.config.sample.errors or self._remedies.may_temper:
+        is_rationed = ration(self.config, self.flow, method)
+        if self.config.sample.errors or self._remedies.may_temper or is_rationed:
             draws = max(draws, min(stored.get("goal", 0), self.config.sample.max_draws))
         if checkpoint and checkpoint.progress < 1:  # its latest draws are not yet in a chunk
             draws = max(draws, stored["count"] + 1)

@@ -13,7 +13,7 @@ from fieldflow.pipeline.folder import CONFIG
 from fieldflow.pipeline.scan import label
 from fieldflow.pipeline.stored import StoredRun, load_run
 from fieldflow.report.diagnostics import diagnostics
-from fieldflow.report.scan import scan_picture
+from fieldflow.report.scan import scan_pictures
 
 
 def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
@@ -43,7 +43,7 @@ def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
 
 def _scan(run: StoredRun) -> tuple[str, dict[str, Any]]:
     results = run.scan
-    pictures = [scan_picture(results)] if results.quantities else []
+    pictures = scan_pictures(results)
     if results.analysis:
         pictures += registry.function_of(run.system.kind, "pictures")(run, {})
     return "scan.html", {"results": results, "pictures": pictures, "label": label}

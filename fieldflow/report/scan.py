@@ -17,11 +17,13 @@ from fieldflow.report.canvas import Picture, band, picture
 MOST_PANELS, MOST_CURVES, MOST_NAMES, LONGEST_NAME = 24, 10, 20, 16
 
 
-def scan_picture(results: ScanResults) -> Picture:
-    panels = [partial(_panel, results, name) for name in results.main_quantities[:MOST_PANELS]]
+def scan_pictures(results: ScanResults) -> list[Picture]:
+    given = {n for entry in results.entries for n, own in entry.estimates.items() if not own.reason}
+    names = [name for name in results.main_quantities if name in given][:MOST_PANELS]
+    panels = [partial(_panel, results, name) for name in names]
     caption = "With one standard error. Withheld values are left out."
     caption += " Bands are from MBAR over the points' draws." * (results.folder / CURVES).exists()
-    return picture("Plots", caption, [*panels])
+    return [picture("Plots", caption, [*panels])] if panels else []
 
 
 def _panel(results: ScanResults, name: str, axes: Axes) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from fieldflow.core.kernel import Kernel, Visits
 from fieldflow.core.options import LatentKernelName
 from fieldflow.core.snapshots import names
+from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
 from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.proposals import Proposals
 from fieldflow.samplers.markov import ChainMethod
@@ -15,6 +16,7 @@ from fieldflow.samplers.method import function_of
 from fieldflow.samplers.starts import ChainStart
 
 PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws without
+FOR_A_GOOD_FLOW = "crank_nicolson"
 
 
 class Neutra(ChainMethod):
@@ -28,7 +30,13 @@ class Neutra(ChainMethod):
 
     def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
         speedups = start.setup.speedups(start.flow, start.draws * PASSES_PER_STEP)
-        latent = start.latent(self.kernel, self.leapfrog_steps, speedups)
+        is_normal = start.flow.is_good and isinstance(
+            start.flow.base, StandardNormal | TwoSidedNormal
+        )
+        if is_normal and self.kernel == "auto" and not (self.leapfrog_steps or start.stored):
+            start.usual = FOR_A_GOOD_FLOW
+        name = FOR_A_GOOD_FLOW if start.usual == FOR_A_GOOD_FLOW else self.kernel
+        latent = start.latent(name, self.leapfrog_steps, speedups)
         proposals = Proposals(start.system.log_prob, start.flow, speedups)
         return Weighing(latent.inner, latent.coordinates, proposals=proposals), start.at_rest()[1]
 

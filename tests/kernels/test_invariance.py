@@ -19,7 +19,13 @@ from fieldflow.kernels.proposals import Proposals, Weighted
 CHAINS, STEPS, BETA = 20_000, 20, 2.0
 MEAN = torch.tensor([0.2, -0.1, 0.0], dtype=torch.float64)
 SCALE = torch.tensor([0.5, 0.9, 0.7], dtype=torch.float64)
-LARGE_STEP = {"mala": 1.4, "hmc": 0.8, "random_walk": 1.5, "elliptical_slice": 5.0}
+LARGE_STEP = {
+    "mala": 1.4,
+    "crank_nicolson": 1.5,
+    "hmc": 0.8,
+    "random_walk": 1.5,
+    "elliptical_slice": 5.0,
+}
 
 
 def target(x):
