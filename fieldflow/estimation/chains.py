@@ -11,7 +11,7 @@ from fieldflow.core.observables import POPULATION, population
 from fieldflow.estimation.autocorrelation import integrated_time
 from fieldflow.estimation.bridge import Bridge, bridge
 from fieldflow.estimation.checks import MIN_VISITS
-from fieldflow.estimation.chunks import Chunk, column, inside
+from fieldflow.estimation.chunks import SERIES, Chunk, column, inside
 from fieldflow.estimation.digits import told_apart
 from fieldflow.estimation.memory import remembered
 from fieldflow.estimation.samples import MIN_ESS, Samples
@@ -155,6 +155,16 @@ class Chains(Samples):
                 Cause.FEW_VISITS,
             )
 
+    def _check_observable(self, name: str) -> None:
+        super()._check_observable(name)
+        is_sticky = name in self.system.observables.when_frozen
+        if is_sticky and (changes := self._changes(name)) < 2 * MIN_VISITS:
+            raise Withheld(
+                f"{name} changed {changes} times, and {2 * MIN_VISITS} are needed. Take more "
+                "draws, or use neural_is",
+                Cause.FEW_VISITS,
+            )
+
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         if "log_weight" not in self.chunks[0]:
             reason = "log Z needs a flow to bridge from. Use a sampler that has one"
@@ -188,14 +198,14 @@ class Chains(Samples):
     @cached_property
     def _moves(self) -> dict[str, int]:
         """How often a chain entered or left each state."""
-        moves = dict.fromkeys(self.states, 0)
-        for state in moves:
-            last = np.zeros((self.bins.chains, 0), bool)
-            for chunk in self.chunks:
-                members = np.concatenate([last, inside(chunk, state)], 1)
-                moves[state] += int(np.count_nonzero(np.diff(members)))
-                last = members[:, -1:]
-        return moves
+        return {state: self._changes(population(state)) for state in self.states}
+
+    def _changes(self, observable: str) -> int:
+        changes, last = 0, np.zeros((self.bins.chains, 0), bool)
+        for chunk in self.chunks:
+            values = np.concatenate([last, chunk[SERIES + observable]], 1)
+            changes, last = changes + int(np.count_nonzero(np.diff(values))), values[:, -1:]
+        return changes
 
 
 def _require_agreement(terms: np.ndarray, subject: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray
 
 from fieldflow.core.errors import InputError
+from fieldflow.estimation.angles import Periods
 from fieldflow.estimation.chunks import Chunk, column
 
 
@@ -37,7 +38,11 @@ def to_xarray(
 
 
 def to_pyerrors(
-    series: Mapping[str, np.ndarray], weights: np.ndarray, together: int, group: int
+    series: Mapping[str, np.ndarray],
+    periods: Periods,
+    weights: np.ndarray,
+    together: int,
+    group: int,
 ) -> dict[str, Any]:
     """Chains that ran `together` are one replica, and a `group` of draws is one measurement."""
     try:
@@ -52,10 +57,13 @@ def to_pyerrors(
         units = whole.reshape(-1, together, whole.shape[1] // group, group).mean((1, 3))
         return pyerrors.Obs(list(units), [f"{ensemble}|r{index}" for index in range(len(units))])
 
+    columns = {name: series[name] for name in series if name not in periods}
+    for name, (low, high) in periods.items():  # an angle's plain mean would mean nothing
+        phase = 2 * np.pi / (high - low) * series[name]
+        columns |= {f"cos({name})": np.cos(phase), f"sin({name})": np.sin(phase)}
     total = 1 if (weights == 1).all() else mean_of(weights)
-    return {
-        name: mean_of(np.where(weights > 0, weights * series[name], 0)) / total for name in series
-    }
+    weighted = (np.where(weights > 0, weights * values, 0) for values in columns.values())
+    return {name: mean_of(own) / total for name, own in zip(columns, weighted, strict=True)}
 
 
 def _dataset(arrays: dict[str, np.ndarray]) -> xarray.Dataset:

@@ -24,12 +24,12 @@ class Bins(NamedTuple):
         wanted = max(FEWEST_BINS_PER_CHAIN, FEWEST_BINS * together // chains)
         return cls(chains, length, unit * max(1, length // (unit * wanted)), together)
 
-    def means(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
-        """(..., chain, bin) from consecutive pieces (..., chain, draw).
+    def means(self, pieces: Iterable[np.ndarray], done: int = 0) -> np.ndarray:
+        """(..., chain, bin) from consecutive pieces (..., chain, draw), after `done` draws.
 
         The last bin may be short, so all are scaled alike to keep the overall mean.
         """
-        count, done, sums = math.ceil(self.length / self.size), 0, None
+        count, sums = math.ceil(self.length / self.size), None
         for piece in pieces:
             if sums is None:
                 sums = np.zeros((*piece.shape[:-1], count))

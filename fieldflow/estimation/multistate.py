@@ -5,10 +5,10 @@ independent units of draws, and carry the uncertainty of the free energies.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # which loads each submodule on its first use
@@ -46,6 +46,18 @@ class Goal(NamedTuple):
     observables: Callable[[Chunk], Sequence[np.ndarray]]
 
 
+class _Sums(NamedTuple):
+    """Over one run. The rows are each run's share, and then each goal's weight and observables."""
+
+    means: np.ndarray
+    deviations: np.ndarray
+    """What each unit adds to their errors, (row, unit)."""
+    pulls: np.ndarray
+    """The means of the goals' rows times each run's share."""
+    squares: np.ndarray
+    """The mean square of each goal's weight."""
+
+
 @dataclass(frozen=True, eq=False)
 class Multistate:
     """Each run has its `energy`, and neighbours in the list are neighbours in their couplings."""
@@ -65,46 +77,47 @@ class Multistate:
 
         They are NaN for a goal at which too few effective draws remain.
         """
-        count, observables = len(self.runs), len(goals[0].observables(self.runs[0].chunks[0]))
-        shape = (len(goals), 1 + observables)
-        pulls, squares = np.zeros((math.prod(shape), count)), np.zeros(len(goals))
         scales = np.max(
             [self._log_weights(goals, r.chunks[0])[0].max((1, 2)) for r in self.runs], 0
         )
-
-        def rows(run: Samples, portion: float) -> Iterator[np.ndarray]:
-            """Times the run's weights: one, the shares, and each goal's weighted observables."""
-            for chunk in run.quick_chunks:
-                log_weights, shares = self._log_weights(goals, chunk)
-                weights, own = np.exp(log_weights - scales[:, None, None]), run.weights_of(chunk)
-                values = [[np.ones_like(own), *goal.observables(chunk)] for goal in goals]
-                squares[:] += portion / run.draws * (own * weights**2).sum((1, 2))
-                step = max(1, DRAWS_AT_ONCE // len(own))
-                for part in (np.s_[..., at : at + step] for at in range(0, own.shape[1], step)):
-                    block = np.array([[value[part] for value in each] for each in values])
-                    block = block * (own[part] * weights[part])[:, None]
-                    block = block.reshape(-1, *block.shape[2:])
-                    pulls[:] += (
-                        portion / run.draws * np.tensordot(block, shares[part], ((1, 2), (1, 2)))
-                    )
-                    yield np.concatenate([own[part][None], own[part] * shares[part], block])
-
-        totals, deviations = 0.0, []
-        for run, portion in zip(self.runs, self._portions, strict=True):
-            units = _units(run).means(rows(run, portion))
-            units = units.reshape(len(units), -1)
-            means = units.mean(1, keepdims=True)
-            totals = totals + portion * means[1 + count :]
-            spread = units[1:] - means[1:] * units[0]
-            deviations.append(portion * spread / math.sqrt(spread.shape[1] * (spread.shape[1] - 1)))
-        of_shares, direct = np.split(np.hstack(deviations), [count])
+        sums = [self._sums(run, goals, scales) for run in self.runs]
+        totals, pulls, squares = (
+            np.tensordot(self._portions, [getattr(own, part) for own in sums], 1)
+            for part in ("means", "pulls", "squares")
+        )
+        deviations = np.hstack(
+            [p * own.deviations for p, own in zip(self._portions, sums, strict=True)]
+        )
+        count = len(self.runs)
         # A surplus of the shares lowers the free energies, which raises every weight.
-        shifts = np.linalg.lstsq(self._solution[1][1:, 1:], of_shares[1:])[0]
-        sums = np.hstack([totals, direct + pulls[:, 1:] @ shifts]).reshape(*shape, -1)
-        weight, ratios = sums[:, :1], sums[:, 1:] / sums[:, :1, :1]
+        shifts = np.linalg.lstsq(self._solution[1][1:, 1:], deviations[1:count])[0]
+        weighted = np.hstack([totals[count:], deviations[count:] + pulls[:, 1:] @ shifts])
+        weighted = weighted.reshape(len(goals), -1, weighted.shape[1])
+        weight, ratios = weighted[:, :1], weighted[:, 1:] / weighted[:, :1, :1]
         ratios[..., 1:] -= ratios[..., :1] * weight[..., 1:] / weight[..., :1]
         remaining = self.effective_draws.sum() * weight[:, 0, 0] ** 2 / squares
         return np.where((remaining >= MIN_ESS)[:, None, None], ratios, np.nan)
+
+    def _sums(self, run: Samples, goals: Sequence[Goal], scales: np.ndarray) -> "_Sums":
+        bins, done = _units(run), 0
+        units: Any = 0.0
+        pulls = squares = np.zeros(())
+        for chunk in run.quick_chunks:
+            log_weights, shares = self._log_weights(goals, chunk)
+            weights, own = np.exp(log_weights - scales[:, None, None]), run.weights_of(chunk)
+            values = [[np.ones_like(own), *goal.observables(chunk)] for goal in goals]
+            squares = squares + (own * weights**2).sum((1, 2))
+            step = max(1, DRAWS_AT_ONCE // len(own))
+            for part in (np.s_[..., at : at + step] for at in range(0, own.shape[1], step)):
+                block = np.array([[value[part] for value in each] for each in values])
+                block = np.concatenate(block * (own[part] * weights[part])[:, None])
+                pulls = pulls + np.tensordot(block, shares[part], ((1, 2), (1, 2)))
+                rows = np.concatenate([own[part][None], own[part] * shares[part], block])
+                units, done = units + bins.means([rows], done), done + rows.shape[-1]
+        units = units.reshape(len(units), -1)
+        means, count = units[1:].mean(1, keepdims=True), units.shape[1]
+        deviations = (units[1:] - means * units[0]) / math.sqrt(count * (count - 1))
+        return _Sums(means, deviations, pulls / run.draws, squares / run.draws)
 
     @cached_property
     def _portions(self) -> np.ndarray:

@@ -125,7 +125,8 @@ class Samples(Checked):
 
         if self.fault:  # pyerrors could not see what is wrong, and would give an error bar
             raise InputError(f"these samples failed their checks: {self.fault}")
-        return to_pyerrors(self.series, self.weights, self.bins.together, self.group)
+        periods = self.system.observables.angles
+        return to_pyerrors(self.series, periods, self.weights, self.bins.together, self.group)
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         self.to_xarray().to_netcdf(path, engine="h5netcdf")

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from fieldflow.core.estimate import Estimate
-from fieldflow.core.observables import Derived
-from fieldflow.lattice.curves import Curve, curves_of, smooth_quantities
-from fieldflow.lattice.observables import BINDER
+from fieldflow.lattice.curves import Curve, scan_curves
 from fieldflow.lattice.scaling import critical_point, crossings
 from fieldflow.pipeline.products import write_rows
 from fieldflow.pipeline.scan import CURVES, ScanResults
@@ -18,11 +16,10 @@ CROSSINGS = "crossings.csv"
 
 def analyse(results: ScanResults) -> dict[str, Estimate]:
     """Write the curves and the crossings, and return the critical point if the scan shows one."""
-    quantities = smooth_quantities(results)
-    curves = list(curves_of(results, quantities))
-    found = crossings(curves) if quantities.get("binder") == BINDER else []
+    curves = list(scan_curves(results))
+    found = crossings(curves)
     tables = {
-        CURVES: [row for curve in curves for row in _rows(curve, quantities)],
+        CURVES: [row for curve in curves for row in _rows(curve, results.quantities)],
         CROSSINGS: [
             dict(zip(("side", "next_side"), crossing.sides, strict=True))
             | _cells({name: (own.value, own.error) for name, own in crossing.estimates.items()})
@@ -37,8 +34,8 @@ def analyse(results: ScanResults) -> dict[str, Estimate]:
     return critical_point(found) if found else {}
 
 
-def _rows(curve: Curve, quantities: Mapping[str, Derived]) -> Iterator[dict[str, Any]]:
-    lines = {name: curve.of(quantity) for name, quantity in quantities.items()}
+def _rows(curve: Curve, quantities: Sequence[str]) -> Iterator[dict[str, Any]]:
+    lines = {name: curve.lines[name] for name in quantities if name in curve.lines}
     for step, couplings in enumerate(zip(*curve.couplings.values(), strict=True)):
         here = {
             name: (line[step, 0], np.linalg.norm(line[step, 1:])) for name, line in lines.items()

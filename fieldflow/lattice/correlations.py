@@ -26,28 +26,29 @@ MASS_OF_A_PART = re.compile(f"({LONGITUDINAL}|{TRANSVERSE}).*(mass|length)")
 def with_correlations(
     usual: Observables,
     shape: tuple[int, ...],
-    length: int,
-    axes: Callable[[], Sequence[int]],
+    axes: Sequence[int],
     components: int = 1,
     is_symmetric: bool = True,
 ) -> Observables:
-    """Averaged over these `axes`, which all have that `length`.
+    """Averaged over these `axes`, which are all as long.
 
     A vector field also has parts along and across a direction. That is the external field's, or
     each draw's own magnetization if the action `is_symmetric`.
     """
-    volume, count = math.prod(shape), _momenta(length)
+    volume, length = math.prod(shape), shape[axes[0]]
+    # The two directions have series of their own, so that reweighting cannot mix them up.
+    count, series = _momenta(length), "power_about_m" if is_symmetric else "power"
 
     def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
         fields = points.unflatten(1, (*shape, components))
-        slices = torch.stack([_slice_sums(fields, axis) for axis in axes()])
+        slices = torch.stack([_slice_sums(fields, axis) for axis in axes])
         powers = {"": _power(slices)}
         if components > 1:
             along = _along_their_mean(slices) if is_symmetric else slices[:, :, :1]
             powers[LONGITUDINAL] = _power(along)
             powers[TRANSVERSE] = (powers[""] - powers[LONGITUDINAL]) / (components - 1)
         return usual.measure(points, log_prob) | {
-            f"{part}power.{k}": power[:, k] / volume
+            f"{part}{series if part else 'power'}.{k}": power[:, k] / volume
             for part, power in powers.items()
             for k in range(count)
         }
@@ -55,8 +56,8 @@ def with_correlations(
     optional = {**usual.optional, **correlation_estimates(volume, length)}
     if components > 1:
         mean = "abs_magnetization" if is_symmetric else "magnetization"
-        optional |= correlation_estimates(volume, length, LONGITUDINAL, mean)
-        optional |= correlation_estimates(volume, length, TRANSVERSE, None)
+        optional |= correlation_estimates(volume, length, LONGITUDINAL, mean, series)
+        optional |= correlation_estimates(volume, length, TRANSVERSE, None, series)
         if is_symmetric:  # the parts then lack a zero mode of their own, which a mass would need
             optional = {
                 name: own for name, own in optional.items() if not MASS_OF_A_PART.match(name)
@@ -65,11 +66,15 @@ def with_correlations(
 
 
 def correlation_estimates(
-    volume: int, side: int, part: str = "", mean: str | None = "magnetization"
+    volume: int,
+    side: int,
+    part: str = "",
+    mean: str | None = "magnetization",
+    series: str = "power",
 ) -> dict[str, Derived]:
     """Each is connected: it leaves out the square of that `mean`."""
     count = _momenta(side)
-    inputs = (*(f"{part}power.{k}" for k in range(count)), *filter(None, [mean]))
+    inputs = (*(f"{part}{series}.{k}" for k in range(count)), *filter(None, [mean]))
 
     def of_structure(function: Callable[[np.ndarray], float]) -> Derived:
         def connected(*means: float) -> float:

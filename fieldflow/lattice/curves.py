@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fieldflow.core.estimate import Withheld
+from fieldflow.core.errors import InputError
+from fieldflow.core.estimate import Estimate, Withheld
 from fieldflow.core.observables import POPULATION, Derived
 from fieldflow.estimation.chunks import CONFIGURATIONS, SERIES, Chunk, Extended
 from fieldflow.estimation.multistate import Goal, Multistate, combined
@@ -17,10 +18,11 @@ from fieldflow.estimation.samples import Samples
 from fieldflow.lattice.theory import Theory
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.scan import Entry, ScanResults
-from fieldflow.pipeline.verdicts import POOLED
+from fieldflow.pipeline.verdicts import POOLED, was_caught_out
 
 SIZE_KEYS = ("shape", "sites", "components")
 STEPS, FEWEST_STEPS = 4, 16  # between two points, and along a whole curve
+SQUARE = "magnetization_squared"  # it goes with the Binder cumulant, for the exponents
 
 
 class Curve(NamedTuple):
@@ -28,112 +30,123 @@ class Curve(NamedTuple):
     """The scanned values that its points share."""
     couplings: dict[str, np.ndarray]
     """Those that change along it, at each of its steps. The first of them rises."""
-    means: dict[str, np.ndarray]
-    """Of each observable as `Linearised`, (step, 1 + units). NaN where it is withheld."""
-
-    def of(self, quantity: Derived) -> np.ndarray:
-        rows = np.stack([self.means[name] for name in quantity.observables], 1)
-        found = np.full_like(rows[:, 0], np.nan)
-        for step, arguments in enumerate(rows):
-            with suppress(Withheld):
-                found[step] = combined(quantity.function, *arguments)
-        return found
+    lines: dict[str, np.ndarray]
+    """Each quantity as `Linearised`, (step, 1 + units). It is NaN where it is withheld."""
 
 
-def curves_of(results: ScanResults, quantities: Mapping[str, Derived]) -> Iterator[Curve]:
+class Anchor(NamedTuple):
+    """A point of the scan, as the sampler that stands for it saw it."""
+
+    couplings: list[float]
+    samples: Samples
+    estimates: Mapping[str, Estimate]
+
+    @property
+    def effective_draws(self) -> float:
+        return min([self.samples.draws, *(own.ess for own in self.estimates.values() if own.ess)])
+
+
+def scan_curves(results: ScanResults) -> Iterator[Curve]:
     """Along the last scanned coupling, with one curve for each value of the other keys."""
     scan, along = results.config, couplings_along(results.config)
     series = defaultdict(list)
     for entry in results.entries if along else ():
         fixed = tuple((key, value) for key, value in entry.point.values.items() if key not in along)
-        if chosen := _trusted(entry, scan, quantities):
-            series[fixed].append(([entry.point.values[key] for key in along], *chosen))
-    observables = list(dict.fromkeys(n for own in quantities.values() for n in own.observables))
-    for fixed, points in series.items():
-        if len({values[0] for values, *_ in points}) == len(points) > 1:
-            values, runs, draws = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-            with suppress(Withheld):  # the free energies cannot be joined up
-                yield _curve(scan, dict(fixed), along, np.array(values), runs, draws, observables)
-
-
-def smooth_quantities(results: ScanResults) -> dict[str, Derived]:
-    """Those of the scan that are functions of means. A rare state's needs checks of its own."""
-    scan = results.config
-    systems = [scan.system_at(entry.point.values).system for entry in results.entries]
-    offered = [system.observables.named for system in systems]
-    return {
-        name: offered[0][name]
-        for name in results.quantities
-        if all(name in own for own in offered)
-        if not any(part.startswith(POPULATION) for part in offered[0][name].observables)
-    }
+        if anchor := _anchor(entry, scan, along):
+            series[fixed].append(anchor)
+    for fixed, anchors in series.items():
+        if len({anchor.couplings[0] for anchor in anchors}) == len(anchors) > 1:
+            # The free energies may not join up, or a user's parameter may have to be whole.
+            with suppress(Withheld, InputError):
+                yield _curve(scan, dict(fixed), along, sorted(anchors, key=lambda a: a.couplings))
 
 
 def couplings_along(scan: Config) -> list[str]:
     """The last key that can change smoothly, or all of those that are paired with it."""
-
-    def is_smooth(key: str) -> bool:
-        may_be_a_count = "." in key and all(isinstance(value, int) for value in scan.scan[key])
-        return key not in SIZE_KEYS and not may_be_a_count and len(set(scan.scan[key])) > 1
-
-    keys = list(filter(is_smooth, scan.scan))
-    return (
-        [key for key in keys if key in scan.paired] if {*keys[-1:]} & {*scan.paired} else keys[-1:]
-    )
+    keys = [key for key, own in scan.scan.items() if key not in SIZE_KEYS and len(set(own)) > 1]
+    is_paired = keys and keys[-1] in scan.paired
+    return [key for key in keys if key in scan.paired] if is_paired else keys[-1:]
 
 
-def _trusted(
-    entry: Entry, scan: Config, quantities: Mapping[str, Derived]
-) -> tuple[Samples, float] | None:
-    """The point's draws that gave every quantity, with the most effective draws of the worst."""
-    system, offers = scan.system_at(entry.point.values), []
-    for method, result in entry.results.methods.items() if entry.results else ():
-        ess = min((result.estimates[name].ess or 0.0 for name in quantities), default=0.0)
-        if (
-            ess
-            and method != POOLED
-            and (samples := entry.point.folder.samples(method, system.system))
-        ):
-            samples = as_drawn(samples)
-            if cast(Theory, system).needs == CONFIGURATIONS:
-                if not scan.configurations:
-                    return None
-                samples = samples.kept
-            offers.append((samples, min(ess, samples.draws)))
-    return max(offers, key=lambda offer: offer[1], default=None)
+def _anchor(entry: Entry, scan: Config, along: list[str]) -> Anchor | None:
+    """By the sampler that gave the most quantities, and then the most effective draws."""
+    theory, offers = cast(Theory, scan.system_at(entry.point.values)), []
+    needs_kept = theory.needs == CONFIGURATIONS
+    if not entry.results or (needs_kept and not scan.configurations):
+        return None
+    couplings, smooth = [entry.point.values[key] for key in along], _smooth(theory)
+    for method, result in entry.results.methods.items():
+        given = {n: own for n, own in result.estimates.items() if n in smooth and not own.reason}
+        is_sound = given and method != POOLED and not was_caught_out(result.estimates)
+        if is_sound and (stored := entry.point.folder.samples(method, theory.system)):
+            drawn = as_drawn(stored)
+            offers.append(Anchor(couplings, drawn.kept if needs_kept else drawn, given))
+    return max(offers, key=lambda own: (len(own.estimates), own.effective_draws), default=None)
 
 
-def _curve(
-    scan: Config,
-    fixed: dict[str, Any],
-    along: list[str],
-    values: np.ndarray,
-    runs: Sequence[Samples],
-    draws: Sequence[float],
-    observables: list[str],
-) -> Curve:
+def _smooth(theory: Any) -> dict[str, Derived]:
+    """Its estimates that are functions of means. A state's need checks of their own."""
+    return {
+        name: own
+        for name, own in theory.system.observables.named.items()
+        if not any(part.startswith(POPULATION) for part in own.observables)
+    }
+
+
+def _shared_quantities(anchors: Sequence[Anchor]) -> dict[str, Derived]:
+    """Those that some point gave, and that all of them define by the same observables."""
+    first, *others = (_smooth(anchor.samples.system.definition) for anchor in anchors)
+    given = {name for anchor in anchors for name in anchor.estimates}
+    return {
+        name: own
+        for name, own in first.items()
+        if name in given or (name == SQUARE and "binder" in given)
+        if all(name in other and other[name].observables == own.observables for other in others)
+    }
+
+
+def _curve(scan: Config, fixed: dict[str, Any], along: list[str], anchors: list[Anchor]) -> Curve:
     """The couplings change linearly from each point to the next."""
-    between = max(STEPS, -(-FEWEST_STEPS // (len(runs) - 1)))
-    places = np.arange(between * (len(runs) - 1) + 1) / between
-    steps = np.array([np.interp(places, range(len(runs)), column) for column in values.T])
-    theories = [
-        cast(Theory, scan.system_at(fixed | dict(zip(along, step.tolist(), strict=True))))
-        for step in steps.T
-    ]
+    gaps, quantities = len(anchors) - 1, _shared_quantities(anchors)
+    between = max(STEPS, -(-FEWEST_STEPS // gaps))
+    places = np.arange(between * gaps + 1) / between
+    columns = zip(*(anchor.couplings for anchor in anchors), strict=True)
+    steps = np.array([np.interp(places, range(gaps + 1), column) for column in columns])
+    theories = [scan.system_at(fixed | dict(zip(along, s, strict=True))) for s in steps.T.tolist()]
+    observables = list(dict.fromkeys(n for own in quantities.values() for n in own.observables))
     goals = [Goal(partial(_action, own), partial(_recorded, own, observables)) for own in theories]
-    states = Multistate(runs, [goal.energy for goal in goals[::between]], np.array(draws))
+    states = Multistate(
+        [anchor.samples for anchor in anchors],
+        [goal.energy for goal in goals[::between]],
+        np.array([anchor.effective_draws for anchor in anchors], dtype=float),
+    )
     means = states.means(goals)
-    for first in range(len(runs) - 1):
+    for first in range(gaps):
         if not states.overlap(first):
             means[(first < places) & (places < first + 1)] = np.nan
-    by_name = dict(zip(observables, means.swapaxes(0, 1), strict=True))
-    return Curve(fixed, dict(zip(along, steps, strict=True)), by_name)
+    lines = {}
+    for name, quantity in quantities.items():
+        lines[name] = _line(quantity, means[:, list(map(observables.index, quantity.observables))])
+        for place, anchor in enumerate(anchors):
+            if name not in anchor.estimates and not (
+                name == SQUARE and "binder" in anchor.estimates
+            ):
+                lines[name][abs(places - place) < 1] = np.nan
+    return Curve(fixed, dict(zip(along, steps, strict=True)), lines)
 
 
-def _action(theory: Theory, chunk: Chunk) -> np.ndarray:
+def _line(quantity: Derived, means: np.ndarray) -> np.ndarray:
+    line = np.full_like(means[:, 0], np.nan)
+    for step, arguments in enumerate(means):
+        with suppress(Withheld):
+            line[step] = combined(quantity.function, *arguments)
+    return line
+
+
+def _action(theory: Any, chunk: Chunk) -> np.ndarray:
     return theory.volume * theory.action_density(chunk)
 
 
-def _recorded(theory: Theory, observables: list[str], chunk: Chunk) -> list[np.ndarray]:
+def _recorded(theory: Any, observables: list[str], chunk: Chunk) -> list[np.ndarray]:
     renewed = Extended(chunk, theory.renewed())
     return [renewed[SERIES + name] for name in observables]

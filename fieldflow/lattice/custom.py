@@ -26,7 +26,7 @@ from fieldflow.lattice.kernels import JumpingHMC
 from fieldflow.lattice.observables import field_observables
 from fieldflow.lattice.theory import Formulas, Shape, UsersTheory
 
-VIRIAL = "action.virial"
+VIRIAL, IS_PERIODIC = "action.virial", "action.is_periodic_in_time"
 
 
 class Lattice(UsersTheory, ScalarField):
@@ -68,16 +68,33 @@ class Lattice(UsersTheory, ScalarField):
 
     def measured(self) -> Observables:
         def terms(points: Tensor) -> dict[str, Tensor]:
-            return {"magnetization": points.mean(1).double(), VIRIAL: self._virial(points)}
+            m = points.mean(1).double()
+            is_periodic = torch.full_like(m, self._is_periodic_in_time)
+            return {"magnetization": m, VIRIAL: self._virial(points), IS_PERIODIC: is_periodic}
 
         usual = field_observables(self.volume, 1, terms, Derived(float, (VIRIAL,)))
-        return with_correlations(usual, self.shape, max(self.shape), lambda: self.action.equal_axes)
+        full = with_correlations(usual, self.shape, [self._time_axis])
+        added = {
+            n: _if_periodic(own) for n, own in full.optional.items() if n not in usual.optional
+        }
+        return replace(full, optional={**usual.optional, **added})
 
     def renewed(self) -> Formulas:
         def virial(chunk: Chunk) -> np.ndarray:
             return self.on_configurations(lambda fields: self._virial(fields.flatten(1)), chunk)
 
-        return {**super().renewed(), SERIES + VIRIAL: virial}
+        def is_periodic(chunk: Chunk) -> np.ndarray:
+            return np.full_like(chunk[SERIES + IS_PERIODIC], self._is_periodic_in_time)
+
+        return {**super().renewed(), SERIES + VIRIAL: virial, SERIES + IS_PERIODIC: is_periodic}
+
+    @property
+    def _time_axis(self) -> int:
+        return self.shape.index(max(self.shape))
+
+    @property
+    def _is_periodic_in_time(self) -> bool:
+        return self.action.is_periodic_along(self._time_axis)
 
     def local_moves(self) -> Kernels:
         def own(device: torch.device) -> dict[str, LocalKernel]:
@@ -118,7 +135,7 @@ class Lattice(UsersTheory, ScalarField):
             "symmetries": ", ".join(action.symmetries) or "none found",
             "boundaries": ", ".join(action.grid.boundaries),
             "uniform wells": ", ".join(f"{well:.2g}" for well in sorted(action.wells)),
-            "time": f"along axis {' and '.join(map(str, action.equal_axes))}",
+            "correlators": f"along axis {self._time_axis}" if self._is_periodic_in_time else "none",
         }
 
     def check_action(self, action: BatchFunction) -> None:
@@ -129,6 +146,20 @@ class Lattice(UsersTheory, ScalarField):
 
     def _virial(self, points: Tensor) -> Tensor:
         return -(points * value_and_gradient(self.log_prob, points)[1]).mean(1).double()
+
+
+def _if_periodic(estimate: Derived) -> Derived:
+    """The draws record that, so that reading them does not need the action."""
+
+    def guarded(is_periodic: float, *means: float) -> float:
+        if is_periodic < 0.5:
+            raise Withheld(
+                "a shift along the first of the longest axes changes the action, so it has no "
+                "correlator in time. Measure one as an observable of your own"
+            )
+        return estimate.function(*means)
+
+    return Derived(guarded, (IS_PERIODIC, *estimate.observables))
 
 
 def _flipped(points: Tensor, generator: torch.Generator) -> Tensor:

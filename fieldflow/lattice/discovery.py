@@ -1,7 +1,7 @@
 """What a user's action shows of itself: its symmetries, its boundaries and its free field.
 
-The symmetries shape the flow and give the checks their images. A wrong guess at the rest makes a
-poorer flow, and never a wrong answer.
+The symmetries shape the flow and give the checks their images. Walkers start in the wells, so one
+that is missed here is missed by the checks too. A poor guess at the rest only makes a poorer flow.
 """
 
 import itertools
@@ -59,8 +59,8 @@ class ProbedAction(FieldAction):
     @cached_property
     def is_uniform(self) -> bool:  # type: ignore[override]
         return all(
-            side == 1 or _shift(axis) in self.symmetries or self._is_twisted(axis)
-            for axis, side in enumerate(self.shape)
+            self.is_periodic_along(axis) or self._is_twisted(axis)
+            for axis in range(len(self.shape))
         )
 
     @cached_property
@@ -68,11 +68,8 @@ class ProbedAction(FieldAction):
         pairs = itertools.combinations(range(len(self.shape)), 2)
         return all(_swap(*pair) in self.symmetries for pair in pairs)
 
-    @cached_property
-    def equal_axes(self) -> list[int]:
-        """The first of the longest axes, and those for which it can be swapped."""
-        first = self.shape.index(max(self.shape))
-        return [first, *(a for a in range(len(self.shape)) if _swap(first, a) in self.symmetries)]
+    def is_periodic_along(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or _shift(axis) in self.symmetries
 
     @cached_property
     def grid(self) -> Grid:  # type: ignore[override]
@@ -80,20 +77,18 @@ class ProbedAction(FieldAction):
 
     @cached_property
     def wells(self) -> tuple[float, ...]:  # type: ignore[override]
-        """Of the action's even part, so that a field which hides a well still leaves it here."""
-        heights = (self._uniform(SIZES) + self._uniform(-SIZES)) / 2
-        heights = torch.cat([self._uniform(SIZES[:1] * 0), heights]).nan_to_num(torch.inf)
-        places = torch.cat([SIZES[:1] * 0, SIZES])
-        # Differences within rounding make no well.
+        """With those of its even part, where fluctuations may restore a well that a field hides."""
+        places = torch.cat([-SIZES.flip(0), SIZES.new_zeros(1), SIZES])
+        heights = self._uniform(places).nan_to_num(torch.inf)
+        lowest = {*self._minima(heights), *self._minima((heights + heights.flip(0)) / 2)}
+        ranked = sorted(lowest or {len(SIZES)}, key=lambda index: (heights[index].item(), -index))
+        return tuple(places[ranked].tolist())
+
+    def _minima(self, heights: Tensor) -> list[int]:
+        """The middle of each stretch between a fall and a rise that are both beyond rounding."""
         steps = heights.diff()
-        turns = (steps.abs() > self._rounding * (heights[1:].abs() + 1)).nonzero()[:, 0]
-        rises = steps[turns] > 0
-        is_lowest = rises & torch.cat([rises.new_ones(1), ~rises[:-1]])
-        found = [0.0 if turn == turns[0] else places[turn].item() for turn in turns[is_lowest]]
-        wells = {sign * place for place in found or [0.0] for sign in (1, -1)}
-        return tuple(
-            sorted(wells, key=lambda well: (self._uniform(torch.tensor([well])).item(), -well))
-        )
+        slopes = (steps.abs() > self._rounding * (heights[1:].abs() + 1)).nonzero()[:, 0].tolist()
+        return [(a + b + 1) // 2 for a, b in itertools.pairwise(slopes) if steps[a] < 0 < steps[b]]
 
     @cached_property
     def kinetic(self) -> Tensor:  # type: ignore[override]

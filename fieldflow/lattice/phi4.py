@@ -91,8 +91,7 @@ class Phi4(PolynomialField):
         if not (length := max(rings.values(), default=0)):
             return super().measured()
         axes = [axis for axis, side in rings.items() if side == length]
-        vectors = self.components, not self.h
-        return with_correlations(super().measured(), self.shape, length, lambda: axes, *vectors)
+        return with_correlations(super().measured(), self.shape, axes, self.components, not self.h)
 
     def local_moves(self) -> Kernels:
         return replace(super().local_moves(), usual=self._usual_kernel)

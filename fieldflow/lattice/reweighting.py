@@ -23,10 +23,11 @@ def at_couplings(samples: Samples, system: Definition | None, **couplings: Any) 
     base = as_drawn(samples)
     old, new = _theory(base.system.definition), _theory(system or samples.system.definition)
     new = new.with_couplings(couplings) if couplings else new
-    if new.needs == CONFIGURATIONS and new.system.space == old.system.space:
-        base = base.kept
-    elif new.family != old.family:
-        raise InputError("reweighting changes the couplings, and needs the same lattice and field")
+    if new.family != old.family:
+        raise InputError(
+            "reweighting changes the couplings, and needs the same lattice and kind of action"
+        )
+    base = base.kept if new.needs == CONFIGURATIONS else base
     points = scouts(new.system)
     walkers = recorded_at(base.system, points)
     walkers[CONFIGURATIONS] = base.system.space.configurations(points).numpy()

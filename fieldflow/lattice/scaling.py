@@ -14,12 +14,11 @@ import scipy  # which loads each submodule on its first use
 
 from fieldflow.core.estimate import Estimate, Withheld
 from fieldflow.estimation.multistate import Linearised, combined, error_of
-from fieldflow.lattice.curves import Curve
-from fieldflow.lattice.observables import BINDER
+from fieldflow.lattice.curves import SQUARE, Curve
 
 CRITICAL = ("critical_coupling", "critical_binder", "nu", "gamma_over_nu")
 CLEAR = 5.0  # errors by which the slopes of two cumulants must differ where they cross
-FEWEST_STEPS = 4
+SPLINE_POINTS = 4
 
 
 class Crossing(NamedTuple):
@@ -29,6 +28,7 @@ class Crossing(NamedTuple):
 
 def crossings(curves: Sequence[Curve]) -> list[Crossing]:
     """Of each size with the next. There are none unless the curves differ in size alone."""
+    curves = [curve for curve in curves if {"binder", SQUARE} <= curve.lines.keys()]
     shapes = [curve.fixed.get("shape") for curve in curves]
     if None in shapes or len(set(shapes)) < max(2, len(curves)) or len(curves[0].couplings) > 1:
         return []
@@ -71,7 +71,7 @@ def _crossing(small: Curve, large: Curve) -> Crossing:
 
 
 def _quotients(small: Curve, large: Curve, log_ratio: float) -> list[Linearised]:
-    units = [curve.means["magnetization_squared"].shape[1] - 1 for curve in (small, large)]
+    units = [curve.lines[SQUARE].shape[1] - 1 for curve in (small, large)]
     # The two sizes have separate units, which share no column.
     first, first_squares = _splines(small, after=units[1])
     second, second_squares = _splines(large, before=units[0])
@@ -116,13 +116,10 @@ def _splines(
     curve: Curve, before: int = 0, after: int = 0
 ) -> list["scipy.interpolate.CubicSpline"]:
     """The cumulant and <m^2>, over the longest stretch of the curve that is not withheld."""
-    (couplings,), rows = (
-        curve.couplings.values(),
-        (curve.of(BINDER), curve.means["magnetization_squared"]),
-    )
+    (couplings,), rows = curve.couplings.values(), (curve.lines["binder"], curve.lines[SQUARE])
     stretches = np.ma.clump_unmasked(np.ma.masked_invalid(rows[0][:, 0]))
     stretch = max(stretches, key=lambda part: part.stop - part.start, default=slice(0))
-    if len(couplings[stretch]) < FEWEST_STEPS:
+    if len(couplings[stretch]) < SPLINE_POINTS:
         raise Withheld("neighbouring couplings do not overlap. Scan in smaller steps")
     padded = (np.insert(np.pad(own, ((0, 0), (0, after))), [1] * before, 0, 1) for own in rows)
     return [scipy.interpolate.CubicSpline(couplings[stretch], own[stretch]) for own in padded]

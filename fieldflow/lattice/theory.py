@@ -70,6 +70,10 @@ class UsersTheory(Theory):
     def needs(self) -> str:
         return CONFIGURATIONS
 
+    @property
+    def family(self) -> Hashable:
+        return self.kind, self.system.space, self.needs
+
     def action_density(self, chunk: Chunk) -> np.ndarray:
         return self.on_configurations(self.users_action, chunk) / self.volume
 

@@ -129,22 +129,18 @@ class Umbrella:
 
     @classmethod
     def over(cls, landscape: Landscape, side: int) -> "Umbrella":
-        m, log_p = side * landscape.m, -landscape.free_energy
-        log_p = log_p - np.logaddexp.reduce(log_p)
-        rare, usual = m >= 0, m[log_p.argmax()]
-        # The rare state's own density, which fades out over the way back as it rises to its edge.
-        mirrored = np.where(rare, log_p, log_p[::-1] - (8 * m / usual) ** 2)
-        log_rare = mirrored - np.logaddexp.reduce(log_p[rare]) + math.log(RARE_SHARE)
-        farthest = m[rare][np.flatnonzero(np.diff(log_p[rare]) * side >= 0)].max(initial=0.0)
-        on_the_way = (usual <= m) & (m <= farthest)
-        nearest = np.clip(m, usual, farthest)
-        fading = log_p - np.interp(side * nearest, landscape.m, log_p)
-        log_bridge = np.where(m < usual, -np.inf, fading) + math.log(
-            BRIDGE_SHARE / on_the_way.sum()
-        )
-        lift = np.logaddexp.reduce([log_p, log_rare, log_bridge]) - log_p
-        lift = np.where(m < usual, np.interp(side * usual, landscape.m, lift), lift)
-        return cls(float(landscape.m[-1]), torch.from_numpy(lift))
+        m, log_p = landscape.m, -landscape.free_energy[::side]  # with the rare state at m > 0
+        log_p, index = log_p - np.logaddexp.reduce(log_p), np.arange(len(m))
+        usual_well = log_p.argmax()
+        rare_well = index[:-1][np.diff(log_p) >= 0].max(initial=max(usual_well, len(m) // 2))
+        # The rare state's own density, which fades out beyond its edge.
+        state = np.where(m >= 0, log_p, log_p[::-1] - (8 * m / m[usual_well]) ** 2)
+        state += math.log(RARE_SHARE) - np.logaddexp.reduce(log_p[m >= 0])
+        # Flat between the wells, and falling with p beyond them.
+        bridge = log_p - log_p[index.clip(usual_well, rare_well)]
+        bridge += math.log(BRIDGE_SHARE / (1 + rare_well - usual_well))
+        lift = np.logaddexp.reduce([log_p, state, bridge]) - log_p
+        return cls(float(m[-1]), torch.from_numpy(lift[index.clip(usual_well)][::side].copy()))
 
     def __call__(self, m: Tensor) -> Tensor:
         values, last = self.values.to(m.device), len(self.values) - 1

@@ -8,14 +8,16 @@ import numpy as np
 import pymbar
 import pytest
 from helpers import assert_agrees, catalogue, free_field
+from scipy.special import ive
 
 import fieldflow as ff
 from fieldflow.core.formulas import derived_from
 from fieldflow.core.observables import means_of
 from fieldflow.estimation.autocorrelation import integrated_time
 from fieldflow.estimation.moments import Bins
-from fieldflow.estimation.multistate import Goal, Multistate, error_of
+from fieldflow.estimation.multistate import Goal, Multistate, combined, error_of
 from fieldflow.lattice.curves import Curve
+from fieldflow.lattice.observables import BINDER
 from fieldflow.lattice.scaling import critical_point, crossings
 
 FREE = "system: {kind: phi4, shape: [4, 4], convention: standard, m2: 1, lambda: 0}\n"
@@ -87,6 +89,29 @@ def test_own_quantities_enter_a_scan_with_curves_between_its_points(tmp_path):
     times = rows_of(tmp_path / "run/points/001/autocorrelation.csv")
     assert {"ratio", "binder", "power.1"} <= {row["observable"] for row in times}
     assert "Bands are from MBAR" in (tmp_path / "run/report.html").read_text()
+
+
+def test_each_size_has_its_own_formulas_on_its_curve(tmp_path):
+    scan = "scan: {shape: [[6, 6], [3, 3]], m2: [1, 1.2]}\n"
+    run(tmp_path, FREE + QUICK + scan + "estimates: [susceptibility, correlation_length]")
+    rows = rows_of(tmp_path / "run/curves.csv")
+    assert len(rows) == 2 * 17
+    for row in rows:
+        m2 = float(row["m2"])
+        exact = {"susceptibility": (1 - 2 / math.pi) / m2, "correlation_length": m2**-0.5}
+        for name, value in exact.items():
+            found = ff.Estimate(float(row[name]), float(row[f"{name}_error"]))
+            assert_agrees(found, value, within=0.02)
+
+
+def test_an_angle_goes_to_pyerrors_as_its_cosine_and_sine():
+    system = ff.Density(
+        log_prob=lambda x: -4 * x[:, 0].cos(), dim=1, bounds=(-math.pi, math.pi), periodic=[0]
+    )
+    exported = ff.neural_is(system, ff.train(system, steps=20), draws=4000).to_pyerrors()
+    assert "x.0" not in exported
+    (cosine := exported["cos(x.0)"]).gamma_method()
+    assert_agrees(ff.Estimate(cosine.value, cosine.dvalue), -ive(1, 4) / ive(0, 4), within=0.01)
 
 
 def test_curves_are_withheld_where_the_points_do_not_overlap(tmp_path):
@@ -186,7 +211,9 @@ def made_up_curve(side, rng, critical=0.3, nu=0.8, gamma_over_nu=1.6):
         parts = 0.001 * mean[:, None] * np.stack([x * 0 + 1, x], 1)
         units = np.pad(parts, ((0, 0), (2 * index, 2 - 2 * index)))
         noisy[name] = np.column_stack([mean + parts @ rng.normal(size=2), units])
-    return Curve({"shape": (side, side)}, {"g": couplings}, noisy)
+    rows = zip(noisy["magnetization_fourth"], noisy["magnetization_squared"], strict=True)
+    binder = np.array([combined(BINDER.function, *row) for row in rows])
+    return Curve({"shape": (side, side)}, {"g": couplings}, noisy | {"binder": binder})
 
 
 def test_the_critical_point_of_made_up_curves_and_its_errors():

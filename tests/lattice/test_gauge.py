@@ -84,16 +84,21 @@ def test_a_users_action_agrees_with_chains_that_have_no_flow():
         assert_agrees(draws.estimate(name), other.value, other.error, within=within)
 
 
-def test_reweighting_in_beta():
-    system, own = (
-        ff.U1(shape=(4, 4), beta=2),
-        ff.U1(shape=(4, 4), action=wilson, parameters={"beta": 2.3}),
+@pytest.mark.parametrize("keys", [{"beta": 2}, {"action": wilson, "parameters": {"beta": 2}}])
+def test_reweighting_in_beta(keys):
+    system, exact = ff.U1(shape=(4, 4), **keys), exact_lattices.u1(16, 2.3)
+    draws = ff.neural_is(system, ff.train(system, steps=0), draws=20_000, keep_configurations=True)
+    moved = ff.reweight(draws, beta=2.3)
+    for name in ("log_z", "plaquette", "topological_susceptibility"):
+        assert_agrees(moved.estimate(name), exact[name], within=0.005)
+
+
+def test_a_susceptibility_that_rests_on_a_few_changes_of_the_charge_is_withheld():
+    chains = ff.local_mcmc(ff.U1(shape=(6, 6), beta=13), draws=6400, chains=64)
+    assert (
+        "topological_charge_squared changed" in chains.estimate("topological_susceptibility").reason
     )
-    draws = ff.neural_is(system, ff.train(system), draws=20_000, keep_configurations=True)
-    exact = exact_lattices.u1(16, 2.3)
-    for moved in (ff.reweight(draws, beta=2.3), ff.reweight(draws, own)):
-        for name in ("log_z", "plaquette", "topological_susceptibility"):
-            assert_agrees(moved.estimate(name), exact[name], within=0.005)
+    assert_agrees(chains.estimate("plaquette"), exact_lattices.u1(36, 13)["plaquette"], within=5e-4)
 
 
 @pytest.mark.parametrize(

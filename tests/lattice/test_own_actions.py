@@ -66,6 +66,25 @@ def test_walkers_start_in_each_of_three_wells():
     assert sorted(system.action.wells) == pytest.approx([-2, 0, 2], abs=0.08)
 
 
+def test_wells_that_are_not_mirror_images_are_both_weighed():
+    """By the symmetry phi -> 3 - phi, which is not among those that are tried, m averages 1.5."""
+
+    def action(phi):
+        links = sum((phi.roll(1, axis) - phi) ** 2 for axis in (1, 2))
+        return (links + phi**2 * (phi - 3) ** 2).sum((1, 2))
+
+    system = ff.Lattice(shape=(4, 4), action=action)
+    draws = ff.neural_is(system, ff.train(system, steps=300), draws=20_000)
+    assert_agrees(draws.estimate("magnetization"), 1.5, within=0.03)
+
+
+def test_there_is_no_correlation_length_along_an_axis_that_is_not_periodic():
+    known = ff.Phi4(shape=(6, 2), convention="standard", m2=1, lam=0, boundary=("open", "periodic"))
+    chains = ff.local_mcmc(ff.Lattice(shape=(6, 2), action=known.action), draws=6400, chains=64)
+    assert "no correlator in time" in chains.estimate("correlation_length").reason
+    assert_agrees(chains.estimate("magnetization_squared"), 1 / 12, within=0.005)
+
+
 def test_a_gaussian_with_no_symmetry_at_all():
     """Anisotropy, a diagonal link, random masses and a field."""
     sites = torch.eye(20).double().view(20, 5, 4)

@@ -56,6 +56,15 @@ def test_longitudinal_and_transverse_correlators_of_a_free_field():
     assert_agrees(chains.estimate("transverse_pole_mass"), np.arccosh(1.25), within=0.01)
 
 
+def test_reweighting_does_not_mix_up_the_two_meanings_of_longitudinal():
+    moved = ff.reweight(
+        ff.local_mcmc(free((4, 4), "periodic", 2), kernel="cluster", draws=8000), h=0.02
+    )
+    assert_agrees(moved.estimate("magnetization"), 0.04, within=0.01)
+    with pytest.raises(ff.InputError, match="was not recorded"):
+        moved.estimate("transverse_structure_factor.0")
+
+
 def test_an_interacting_vector_field_agrees_with_clusters():
     system = ff.Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=3, components=3)
     draws = ff.neural_is(system, ff.train(system, steps=120), draws=30_000)

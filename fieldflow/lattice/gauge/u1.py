@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -73,10 +72,6 @@ class U1(UsersTheory):
     @property
     def volume(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def family(self) -> Hashable:
-        return self.kind, self.shape
 
     @property
     def needs(self) -> str:
@@ -167,7 +162,7 @@ class U1(UsersTheory):
             optional=means_of(CHARGE, SQUARED_CHARGE, "action_density"),
             log_z_multiples={"log_z": 1.0, "free_energy_density": -1 / volume},
             have_light_tails=True,
-            when_frozen={CHARGE: FROZEN},
+            when_frozen=dict.fromkeys([CHARGE, SQUARED_CHARGE], FROZEN),
         )
 
     def _fluxes(self, points: Tensor) -> Tensor:

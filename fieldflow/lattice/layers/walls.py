@@ -92,7 +92,7 @@ class Context(nn.Module):
     def forward(self, columns: Tensor) -> Tensor:
         """(active, inputs, batch), from (slices, batch)."""
         near = take(columns, self.sources).unflatten(0, (len(self.active), -1)) * self.signs
-        return torch.cat([near, (self.shares @ columns).expand(len(near), 1, -1)], 1)
+        return torch.cat([near, (self.shares[None] @ columns).expand(len(near), 1, -1)], 1)
 
     def regression(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """The inputs' weights that best predict the active slices, and the residuals' size."""
