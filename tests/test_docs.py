@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import api_page
 import pytest
 from helpers import ROOT
 from ruamel.yaml import YAML
@@ -58,3 +59,9 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_api_page_is_current_and_whole():
+    assert api_page.PAGE.read_text(encoding="utf-8") == api_page.page(), "run scripts/api_page.py"
+    assert sorted(" ".join(api_page.SECTIONS.values()).split()) == sorted(ff.__all__)
+    assert not re.search(r"`: $", api_page.page(), re.M), "a member has no docstring"

@@ -142,5 +142,6 @@ class Flow(nn.Module):
         return self(self.base.sample(count, generator))
 
     def log_prob(self, x: Tensor) -> Tensor:
+        """The normalised log density of points (batch, dim)."""
         z, log_det = self.bijection.inverse(x)
         return self.base.log_prob(z) + log_det

@@ -304,7 +304,7 @@ class Definition(Options):
         return (*observables.log_z_multiples, *differences, *observables.reported)
 
     def __getstate__(self) -> dict[Any, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "system"}
+        fields = {k: value for k, value in vars(self).items() if k not in ("system", "_measures")}
         return super().__getstate__() | {"__dict__": fields}
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:

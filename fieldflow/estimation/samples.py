@@ -64,6 +64,7 @@ class Samples(Checked):
         return self.derive(float, name)
 
     def estimates(self) -> dict[str, Estimate]:
+        """All that a run would report by default."""
         return {name: self.estimate(name) for name in self.system.definition.quantities}
 
     def derive(self, function: Callable[..., float], *observables: str) -> Estimate:
@@ -129,6 +130,7 @@ class Samples(Checked):
         return to_pyerrors(self.series, periods, self.weights, self.bins.together, self.group)
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Write the same to a file."""
         self.to_xarray().to_netcdf(path, engine="h5netcdf")
 
     @abstractmethod

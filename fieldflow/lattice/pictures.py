@@ -15,6 +15,7 @@ from fieldflow.lattice.products import curve, curves_of
 from fieldflow.pipeline.scan import ScanResults
 from fieldflow.pipeline.stored import StoredRun
 from fieldflow.report.canvas import COLOURS, Picture, band, picture
+from fieldflow.report.scan import between_points
 
 FIELDS_SHOWN = 6
 
@@ -29,7 +30,7 @@ def pictures(run: StoredRun, passed: Mapping[str, Samples]) -> Iterator[Picture]
     if run.config.scan and not run.scan.analysis["nu"].reason:
         yield picture(
             "Collapse",
-            "Each size's points, scaled by the critical coupling and the exponents above.",
+            "Each size's curve, scaled by the critical coupling and the exponents above.",
             [
                 partial(_collapse, run.scan, name)
                 for name in ("binder", "magnetization_squared")
@@ -91,13 +92,19 @@ def _collapse(results: ScanResults, name: str, axes: Axes) -> None:
     keys = ("critical_coupling", "nu", "gamma_over_nu")
     critical, nu, gamma_over_nu = np.array([results.analysis[key].value for key in keys], float)
     (coupling,), by_shape = couplings_along(results.config), defaultdict(list)
-    for values, own in results.points:
-        by_shape[values["shape"]].append((values[coupling], *astuple(own.estimates[name])[:2]))
-    for shape, points in by_shape.items():
-        (x, value, error), side = np.array(points, dtype=float).T, min(shape)
+    for entry in results.entries:
+        if name in entry.estimates:
+            by_shape[entry.point.values["shape"]].append(entry)
+    for shape, entries in by_shape.items():
+        side = min(shape)
         factor = 1 if name == "binder" else side ** (len(shape) - gamma_over_nu)
-        scaled = (x - critical) * side ** (1 / nu), factor * value, factor * error
-        axes.errorbar(*scaled, fmt="o", ms=3, label=f"L = {side}")
+        origin, scale = np.array([[critical, 0, 0], [side ** (1 / nu), factor, factor]])[..., None]
+        rows = [(e.point.values[coupling], *astuple(e.estimates[name])[:2]) for e in entries]
+        x, value, error = (np.array(rows, dtype=float).T - origin) * scale
+        marks = axes.errorbar(x, value, error, fmt="o", ms=3, label=f"L = {side}")
+        if (smooth := between_points(results, entries[0], coupling, name)) is not None:
+            x, value, error = (smooth - origin) * scale
+            band(axes, x, value, error, colour=marks[0].get_color())
     ylabel = name if name == "binder" else "<m^2> L^(D - gamma/nu)"
     axes.set(xlabel=f"({coupling} - critical) L^(1/nu)", ylabel=ylabel)
     axes.legend()

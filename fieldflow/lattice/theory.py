@@ -55,6 +55,11 @@ class Theory(Definition):
     def with_couplings(self, couplings: Mapping[str, Any]) -> Self:
         return self.model_copy(update=couplings)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """What it has cached holds its system or the user's code, and is quick to make again."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
     def require_size(self, sites: int) -> None:
         if sites > MAX_SITES:
             raise ValueError(f"{sites:,} sites is beyond the limit of {MAX_SITES:,}")

@@ -2,6 +2,7 @@
 
 from fieldflow.core.flow import Flow
 from fieldflow.pipeline.config import Config
+from fieldflow.samplers.neutra_mcmc import is_nearly_normal
 
 CHAINS = 64
 CHAIN_LENGTHS = {"flow_mcmc": 500, "neutra_mcmc": 300}
@@ -18,4 +19,6 @@ def ration(config: Config, flow: Flow | None, method: str) -> int | None:
         exclude_defaults=True
     ):
         return None
+    if method == "neutra_mcmc" and not is_nearly_normal(config.system.system, flow):
+        return None  # its steps are then small, so short chains would fail their checks
     return CHAINS * CHAIN_LENGTHS[method]

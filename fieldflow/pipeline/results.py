@@ -27,6 +27,8 @@ ADDED = {
 
 @dataclass(frozen=True)
 class Results:
+    """What a run found: each sampler's estimates, and the answers that they give together."""
+
     folder: Path
     flow: TrainingRecord | None
     methods: Methods

@@ -38,6 +38,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class ScanResults:
+    """The results of every point of a scan or a library."""
+
     folder: Path
     config: Config
     entries: Sequence[Entry]

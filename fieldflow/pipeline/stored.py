@@ -33,6 +33,8 @@ def load_run(folder: str | PathLike[str], trusted: bool = False) -> "StoredRun":
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A run folder, as `load_run` opens it."""
+
     folder: RunFolder
     config: Config
     trusted: bool

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from fieldflow.core.flow import Flow
 from fieldflow.core.kernel import Kernel, Visits
 from fieldflow.core.options import LatentKernelName
 from fieldflow.core.snapshots import names
+from fieldflow.core.system import System
 from fieldflow.flows.normal import StandardNormal, TwoSidedNormal
 from fieldflow.kernels.compositions import PulledBack
 from fieldflow.kernels.proposals import Proposals
@@ -17,6 +19,12 @@ from fieldflow.samplers.starts import ChainStart
 
 PASSES_PER_STEP = 6  # the cost of a small batch with gradients, in draws without
 FOR_A_GOOD_FLOW = "crank_nicolson"
+
+
+def is_nearly_normal(system: System, flow: Flow) -> bool:
+    """Whether the target is so in latent space. In a heavy tail only a gradient frees a chain."""
+    has_normal_base = isinstance(flow.base, StandardNormal | TwoSidedNormal)
+    return flow.is_good and has_normal_base and system.observables.have_light_tails
 
 
 class Neutra(ChainMethod):
@@ -30,10 +38,8 @@ class Neutra(ChainMethod):
 
     def compose(self, start: ChainStart) -> tuple[Kernel, Tensor]:
         speedups = start.setup.speedups(start.flow, start.draws * PASSES_PER_STEP)
-        is_normal = start.flow.is_good and isinstance(
-            start.flow.base, StandardNormal | TwoSidedNormal
-        )
-        if is_normal and self.kernel == "auto" and not (self.leapfrog_steps or start.stored):
+        is_open = self.kernel == "auto" and not (self.leapfrog_steps or start.stored)
+        if is_open and is_nearly_normal(start.system, start.flow):
             start.usual = FOR_A_GOOD_FLOW
         name = FOR_A_GOOD_FLOW if start.usual == FOR_A_GOOD_FLOW else self.kernel
         latent = start.latent(name, self.leapfrog_steps, speedups)

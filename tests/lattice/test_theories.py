@@ -1,5 +1,7 @@
 """Boundaries, vector fields and domain walls, against exact values and flow-free chains."""
 
+import pickle
+
 import exact_lattices
 import numpy as np
 import pytest
@@ -88,6 +90,7 @@ def test_only_fields_with_walls_get_them():
     assert catalogue("lattice_16x8_broken").domains is None
     assert catalogue("lattice_32x4").domains.umbrella is None
     assert catalogue("chain_64_steep").domains.umbrella is not None
+    assert pickle.loads(pickle.dumps(catalogue("lattice_32x4").system)).dim == 128
 
 
 @pytest.mark.parametrize(

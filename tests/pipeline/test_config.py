@@ -28,7 +28,7 @@ def test_shipped_configs_load(path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_save_them(load, encoding):
     typed = f"# é\n{CHAIN}train:\nsample:\n  draws: 1e5\n".replace("\n", "\r\n")
-    assert load(typed, encoding=encoding) == load(CHAIN)
+    assert load(typed, encoding=encoding) == load(CHAIN, "sample.draws=100000")
 
 
 @pytest.mark.parametrize(
