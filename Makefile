@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark validate gpu-check
+.PHONY: install demo test test-long lint benchmark validate gpu-check
 
 install: $(VENV)/.installed
 
@@ -17,7 +17,10 @@ demo: install
 	$(BIN)/fieldflow run configs/quickstart.yaml
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "not slow and not long"
+
+test-long: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "long and not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -46,6 +46,7 @@ def test_only_the_registry_names_a_domain():
     assert [file.name for file in engine if DOMAIN_WORDS.search(file.read_text())] == []
 
 
+@pytest.mark.long
 def test_the_example_domain_and_sampler(tmp_path):
     page = (ROOT / "docs/architecture.md").read_text()
     (tmp_path / "wells").mkdir()
@@ -76,6 +77,7 @@ def test_a_ladder_is_the_molecule_at_each_temperature():
     assert (ladder[1] - ladder[0] / 2).abs().min() > 1, "the Jacobian must not be heated"
 
 
+@pytest.mark.long
 def test_states_can_be_named_after_the_draws(tilted_chain, chain_flow):
     rules = {
         "up": lambda recorded: recorded["magnetization"] > 0,

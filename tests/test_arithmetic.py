@@ -37,6 +37,7 @@ def lattice():
     return system, ff.train(system, steps=100, device="cpu")
 
 
+@pytest.mark.long
 def test_tf32_and_autocast_leave_log_z_unchanged(lattice):
     plain = ff.neural_is(*lattice, draws=8000).estimate("log_z")
     assert plain.error < 0.03

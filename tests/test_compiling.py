@@ -15,6 +15,7 @@ def compiled_graphs():
     return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+@pytest.mark.long
 def test_inductor_gives_the_eager_values_and_forces(device):
     system, graphs = catalogue("lattice_8x8"), compiled_graphs()
     assert speedups.will_compile("auto", True, torch.device(device))
@@ -38,6 +39,7 @@ def test_inductor_gives_the_eager_training_gradient(name, device):
     torch.testing.assert_close(*found, rtol=1e-2, atol=1e-3)
 
 
+@pytest.mark.long
 def test_a_long_run_goes_on_without_a_compiler_unless_one_was_demanded(monkeypatch):
     monkeypatch.setattr(speedups, "REPAYS_COMPILING", 0.0)
     system = ff.Phi4Chain(sites=4)

@@ -34,6 +34,7 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_examples(code, checkout, capsys):
     exec(code.replace("seconds=60", "seconds=5"), {})

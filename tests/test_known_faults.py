@@ -28,6 +28,7 @@ def strip(tmp_path_factory):
     return ff.load_run(run("strip_quick", tmp_path_factory.mktemp("strip")).folder)
 
 
+@pytest.mark.long
 def test_the_strip_gives_its_answers_by_adding_chains(strip):
     bounds = {"log_z": 0.003, "magnetization_squared": 0.006, "binder": 4e-4, "susceptibility": 0.3}
     for name, within in bounds.items():
@@ -40,6 +41,7 @@ def test_the_strip_gives_its_answers_by_adding_chains(strip):
     assert ff.combine(strip.samples, ["binder"])["binder"] == strip.results.estimates["binder"]
 
 
+@pytest.mark.long
 def test_the_flows_draws_on_the_strip_are_judged_quantity_by_quantity(strip):
     draws = strip.samples["neural_is"]
     assert_agrees(draws.estimate("delta_f.minus"), 0, within=0.02)
@@ -57,6 +59,7 @@ def test_the_flows_draws_on_the_strip_are_judged_quantity_by_quantity(strip):
     assert math.isnan(barrier[4]) and barrier[7] == 0
 
 
+@pytest.mark.long
 def test_only_samples_of_one_flow_are_pooled(strip):
     draws, chains = strip.samples["neural_is"], strip.samples["flow_mcmc"]
     other = ff.neural_is(strip.system, ff.train(strip.system, steps=0, device="cpu"), draws=100)
@@ -79,8 +82,9 @@ def test_a_slab_with_no_peak_of_its_own(tmp_path):
     assert_agrees(answers["square"], 0.52, within=0.01)
 
 
+@pytest.mark.long
 def test_a_mean_with_no_finite_variance_is_withheld_by_that_name(tmp_path):
-    results = run("student", tmp_path, "train.steps=100", "sample.draws=40000")
+    results = run("student", tmp_path, "train.steps=100", "sample.draws=100000")
     assert "no finite variance" in results.estimates["square"].reason
     assert_agrees(results.estimates["log_z"], 0, within=0.005)
 
@@ -93,6 +97,7 @@ def test_more_modes_than_a_search_can_list(tmp_path):
     assert any("too many modes to list" in note for note in results.notes)
 
 
+@pytest.mark.long
 def test_a_density_that_cannot_be_normalised_is_withheld_by_that_name(tmp_path):
     results = run("improper", tmp_path, "train.steps=20", "sample.draws=2000")
     assert "cannot be normalised" in ff.load_run(results.folder).samples["neural_is"].fault
@@ -132,6 +137,7 @@ def test_a_basin_that_the_flow_lacks_counts_by_its_weight(sampler, one_mode_flow
     assert sampler(two_modes(-3), one_mode_flow, draws=16_000).estimate("x.0").reason
 
 
+@pytest.mark.long
 def test_a_named_state_that_nothing_reached_puts_all_in_doubt(one_mode_flow):
     def log_z(edge):
         states = {"near": lambda x: x[:, 0] < edge, "far": lambda x: x[:, 0] > edge}
@@ -142,6 +148,7 @@ def test_a_named_state_that_nothing_reached_puts_all_in_doubt(one_mode_flow):
     assert_agrees(log_z(7), 3 * math.log(2 * math.pi), within=0.005)
 
 
+@pytest.mark.long
 def test_draws_that_break_a_symmetry_are_withheld():
     class OneWell(ff.Phi4Chain):
         def starting_points(self, *arguments):

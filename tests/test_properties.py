@@ -42,6 +42,7 @@ lattices = st.fixed_dictionaries(
 seeds = st.integers(0, 2**31)
 
 
+@pytest.mark.long
 @settings(examples, max_examples=500)
 @given(
     lattices, st.sampled_from(["", "system", "sample", "train"]), st.sampled_from(KEYS), anything
@@ -61,6 +62,7 @@ def test_a_config_is_refused_by_name_or_loads_back_as_itself(
         assert ff.load_config(path).resolved() == config.resolved()
 
 
+@pytest.mark.long
 @examples
 @given(lattices, seeds)
 def test_any_lattices_flow_inverts_and_knows_its_density(block, seed):

@@ -7,7 +7,8 @@ from torch.nn.functional import pad
 
 
 def wrap(angle: Tensor) -> Tensor:
-    return (angle + math.pi) % (2 * math.pi) - math.pi
+    """To [-pi, pi]. Unlike a remainder, this leaves small angles all their digits."""
+    return angle.sub((angle.detach() / math.tau).round(), alpha=math.tau)
 
 
 def widest_gap(angles: Tensor, others: Tensor) -> Tensor:

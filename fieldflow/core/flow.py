@@ -20,6 +20,8 @@ class Part(nn.Module):
     """Whether it is torch operations alone, and never waits for the device."""
     compile_payback = 0.0
     """Seconds by which it delays the point at which compiling a flow repays itself."""
+    has_loops = False
+    """Whether numba's loops do its work on a CPU, where compiling would then slow it down."""
     rate_factor = 1.0
     """Of the learning rate, for the weights within it."""
 

@@ -4,10 +4,12 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-from fieldflow.core.observables import Derived
+from fieldflow.core.errors import InputError
+from fieldflow.core.observables import Derived, Observables, States, means_of, population
 
 NAME = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 CONSTANTS = {"pi": math.pi}
@@ -26,6 +28,21 @@ OPERATORS: dict[type, Callable[..., float]] = {
 }
 
 OfMeans = Callable[[Mapping[str, float]], float]
+
+
+def with_users(
+    usual: Observables, states: States, measured: Collection[str], formulas: Mapping[str, str]
+) -> Observables:
+    """With the means of the user's observables, and these formulas, reported first."""
+    own, known = means_of(*measured), usual.named | means_of(*map(population, states.names))
+    for name in {*measured, *formulas} & {*known, *usual.log_z_multiples}:
+        raise InputError(f"system: the name {name} is taken. Choose another")
+    for name, formula in formulas.items():
+        try:
+            own[name] = derived_from(formula, known | own)
+        except ValueError as error:
+            raise InputError(f"system.derived.{name}: {error}") from None
+    return replace(usual, reported={**own, **usual.reported})
 
 
 def derived_from(formula: str, known: Mapping[str, Derived]) -> Derived:

@@ -1,18 +1,21 @@
 """What loops that numba compiles share: their cache, and blocks of chains on threads."""
 
+import ctypes
 import inspect
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numba import njit
 from numba.core.caching import FunctionCache
+
+# The entry to the OpenMP runtime that torch is linked with. GNU's, LLVM's and Intel's all have it.
+_in_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_PROCESS = os.getpid()
 
 
 class _OptionalCache(FunctionCache):
@@ -22,7 +25,9 @@ class _OptionalCache(FunctionCache):
         """It would also watch only the function's own file, and miss changes to what that calls."""
         super().__init__(function)
         beside = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
-        self._cache_file._source_stamp = [(f.stat().st_mtime, f.stat().st_size) for f in beside]
+        shared = [Path(__file__).with_name(name) for name in ("lanes.py", "rows.py")]
+        stamps = (file.stat() for file in beside + shared)
+        self._cache_file._source_stamp = [(stamp.st_mtime, stamp.st_size) for stamp in stamps]
 
     def load_overload(self, *arguments: Any) -> Any:
         with suppress(OSError):
@@ -50,21 +55,25 @@ def jitted(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def in_blocks(work: Callable[[slice], np.ndarray], chains: int, size: int) -> np.ndarray:
-    """The blocks do not depend on the number of threads, so neither do the results."""
-    blocks = [slice(first, first + size) for first in range(0, chains, size)]
-    # Plain threads follow torch's setting, where numba's own pool would contend with torch's.
-    threads = min(torch.get_num_threads(), len(blocks))
+def shared_out[Result](work: Callable[[slice], Result], count: int, least: int = 1) -> list[Result]:
+    """The work on `count` items, in one slice of at least `least` for each thread that it uses.
 
-    def share(thread: int) -> list[np.ndarray]:
-        first, last = (len(blocks) * edge // threads for edge in (thread, thread + 1))
-        return [work(block) for block in blocks[first:last]]
+    The threads are torch's own. They spin between its operations, so any others would wait for a
+    core. The work should release the GIL, as the `jitted` loops do.
+    """
+    threads = min(torch.get_num_threads(), count // least)
+    if threads < 2 or not _in_parallel or os.getpid() != _PROCESS:  # no thread survives a fork
+        return [work(slice(0, count))]
+    shares, errors, waiting = {}, [], iter(range(threads))
 
-    others = [_pool(threads - 1, os.getpid()).submit(share, n) for n in range(1, threads)]
-    return np.concatenate(share(0) + [part for other in others for part in other.result()])
+    def take_shares(_: object) -> None:
+        try:
+            for n in waiting:
+                shares[n] = work(slice(count * n // threads, count * (n + 1) // threads))
+        except BaseException as error:  # it cannot pass through OpenMP
+            errors.append(error)
 
-
-@cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Starting threads anew costs a third of a step. They do not survive a fork."""
-    return ThreadPoolExecutor(threads)
+    _in_parallel(_Task(take_shares), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return [shares[n] for n in range(threads)]

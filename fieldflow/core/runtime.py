@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import psutil
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from fieldflow.core.errors import InputError
 
@@ -50,7 +51,17 @@ def seeded_globally(seed: int, device: torch.device = CPU) -> Iterator[None]:
 
 def batch_size(dim: int, device: torch.device) -> int:
     """Points to draw at once: enough to keep a GPU busy, or few enough for a CPU's cache."""
-    return max(8, 2 ** (18 if device.type == "cpu" else 23) // dim)
+    if device.type == "cpu" and dim <= 2**14:
+        return 64 * max(1, 2**12 // dim)  # whole blocks for the compiled loops, on two threads
+    return max(8, 2 ** (20 if device.type == "cpu" else 23) // dim)
+
+
+def suits_loops(values: torch.Tensor) -> bool:
+    """Whether numba's loops can work on these. Of torch's transforms, they serve only autograd."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return False
+    is_plain = values.is_cpu and values.dtype in (torch.float32, torch.float64)
+    return is_plain and values.numel() > 0 and unpack_dual(values).tangent is None
 
 
 @cache

@@ -1,5 +1,6 @@
 """What every stage of a run shares."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.flow import Flow
+from fieldflow.core.flow import Flow, Part
 from fieldflow.core.graphs import Graphs
 from fieldflow.core.job import Job
 from fieldflow.core.options import Compile, Precision
@@ -74,8 +75,10 @@ class Setup:
 
     def speedups(self, flow: Flow | None, passes: float, seconds: float = 0.0) -> Speedups:
         """For a job of that many points through the flow, or of that duration if it is shorter."""
-        parts = flow.modules() if flow else ()
-        payback = sum(getattr(part, "compile_payback", 0.0) for part in parts)
+        parts = [part for part in flow.modules() if isinstance(part, Part)] if flow else []
+        payback = sum(part.compile_payback for part in parts)
+        if self.device.type == "cpu" and any(part.has_loops for part in parts):
+            payback = math.inf
         coordinates = passes * self.system.dim / self.ranks.size
         repays = self._traceable(flow) and repays_compiling(coordinates, seconds, payback)
         compiling = will_compile(self.compile, repays, self.device)

@@ -20,9 +20,9 @@ from fieldflow.core.code import Code
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Composite, Flow
-from fieldflow.core.formulas import derived_from
+from fieldflow.core.formulas import with_users
 from fieldflow.core.function import BatchFunction
-from fieldflow.core.observables import Observables, States, means_of, nowhere, population
+from fieldflow.core.observables import Observables, States, nowhere
 from fieldflow.core.options import ExistingFile, Name, OneOrMore, Options
 from fieldflow.core.runtime import CPU, random_stream
 from fieldflow.core.target import Target
@@ -68,9 +68,13 @@ class Explorer:
 class Patience:
     """For training that has no budget."""
 
-    good_enough: float = 0.05
-    """The mismatch at which more steps cost more than they save. This one means an ESS of 0.8."""
+    good_enough: float = 0.08
+    """The mismatch below which training may end. The closing steps then give an ESS near 0.8."""
+    needs_light_tail: bool = True
+    """Whether a good flow trains on while its weights might fail the check on their tail."""
     cooling_steps: int = 300
+    closing_steps: int = 50
+    """Over which the learning rate falls to zero."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +175,8 @@ class Comparison:
     other: Callable[[], "Definition"]
     unit: float
     """What one kT of that difference adds to the estimate."""
-    offset: float = 0.0
+    corrected: Callable[[float], float] = lambda difference: difference
+    """Applied to the difference before the unit is. It may raise `Withheld`."""
 
 
 @dataclass(frozen=True)
@@ -217,21 +222,13 @@ class Definition(Options):
         """The system with the user's `observables` and `derived` quantities, which come first."""
         if not (self.observables or self.derived):
             return system
-        usual, own = system.observables, means_of(*self.observables)
-        known = usual.named | means_of(*map(population, system.states.names))
-        for name in {*self.observables, *self.derived} & {*known, *usual.log_z_multiples}:
-            raise InputError(f"system: the name {name} is taken. Choose another")
-        for name, formula in self.derived.items():
-            try:
-                own[name] = derived_from(formula, known | own)
-            except ValueError as error:
-                raise InputError(f"system.derived.{name}: {error}") from None
 
         def measure(points: Tensor) -> dict[str, Tensor]:
             configurations = system.space.configurations(points)
             return {name: function(configurations) for name, function in self._measures.items()}
 
-        observables = replace(usual, reported={**own, **usual.reported}, own=measure)
+        usual = replace(system.observables, own=measure)
+        observables = with_users(usual, system.states, self.observables, self.derived)
         return replace(system, observables=observables)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,6 +35,33 @@ def value_and_gradient(target: Target, points: Tensor) -> tuple[Tensor, Tensor]:
         log_prob = target(points)
         (gradient,) = torch.autograd.grad(log_prob.sum(), points)
     return log_prob.detach(), gradient
+
+
+def with_gradient(values: Tensor, columns: Tensor, gradient: Tensor) -> Tensor:
+    """Tie values (batch,) to the columns (..., batch) for autograd, given their gradient."""
+    return _WithGradient.apply(values, columns, gradient)
+
+
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, columns: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, None]:
+        refuse_second_derivatives()
+        (gradient,) = ctx.saved_tensors
+        return None, upstream.to(gradient.dtype) * gradient, None
+
+
+def refuse_second_derivatives() -> None:
+    """For a backward pass that autograd cannot see into. It would take those to be zero."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "fieldflow's compiled loops have first derivatives only, so create_graph=True is not "
+            "supported. Try torch.func, or take finite differences of the gradient"
+        )
 
 
 @dataclass

@@ -66,13 +66,17 @@ class Weights:
             return math.inf
         return pareto_shape(np.exp(top - top[-1]))
 
-    def heavy_tail(self) -> str | None:
+    @property
+    def are_all_small(self) -> bool:
         """Weights far below sqrt(n) are harmless, and the tail's shape then says nothing."""
+        return math.exp(self.largest.max() - self.log_mean) <= max(2, math.sqrt(self.count) / 10)
+
+    def heavy_tail(self) -> str | None:
         return self._heavy_tail
 
     @cached_property
     def _heavy_tail(self) -> str | None:
-        if math.exp(self.largest.max() - self.log_mean) <= max(2, math.sqrt(self.count) / 10):
+        if self.are_all_small:
             return None
         limit = min(MAX_PARETO_K, 1 - 1 / math.log10(self.count))
         if (shape := self.pareto_k()) <= limit:

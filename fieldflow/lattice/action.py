@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.core.runtime import suits_loops
+from fieldflow.core.target import with_gradient
 from fieldflow.lattice.grid import Grid
 
 Couplings = tuple[float, ...]
@@ -68,7 +70,13 @@ class Action(FieldAction):
     is_isotropic = True
 
     def __call__(self, configurations: Tensor) -> Tensor:
-        first, links, ends, squares = self._by_site(configurations.flatten(1))
+        points = configurations.flatten(1)
+        if suits_loops(points):
+            wants_gradient = points.requires_grad and torch.is_grad_enabled()
+            sums, gradient = self._by_loops(points, wants_gradient)
+            total = self._coefficients @ sums + self.constant * self.grid.volume
+            return with_gradient(total, points.T, gradient) if wants_gradient else total
+        first, links, ends, squares = self._by_site(points)
         density = squares * (self.quadratic + self.quartic * squares)
         if self.field:
             density = density.sub(first, alpha=self.field)
@@ -78,10 +86,13 @@ class Action(FieldAction):
 
     def terms(self, points: Tensor) -> dict[str, Tensor]:
         """The means over sites in which the action is linear, named as in TERMS."""
-        first, links, ends, squares = self._by_site(points)
-        parts = (first, links, squares, squares.square())
-        sums = [part.flatten(end_dim=-2).sum(0).double() for part in parts]
-        sums[1] += ends
+        if suits_loops(points) and not points.requires_grad:
+            sums = list(self._by_loops(points, False)[0])
+        else:
+            first, links, ends, squares = self._by_site(points)
+            parts = (first, links, squares, squares.square())
+            sums = [part.flatten(end_dim=-2).sum(0).double() for part in parts]
+            sums[1] += ends
         return {name: total / self.grid.volume for name, total in zip(TERMS, sums, strict=True)}
 
     def density(self, m: Any, links: Any, squares: Any, fourth_powers: Any) -> Any:
@@ -138,6 +149,18 @@ class Action(FieldAction):
         potential = np.polynomial.Polynomial(coefficients)
         place = min(potential.deriv().trim().roots().real, key=potential, default=0.0)
         return float(place), float(potential(place))
+
+    def _by_loops(self, points: Tensor, wants_gradient: bool) -> tuple[Tensor, Tensor]:
+        from fieldflow.lattice.compiled.action import sums_and_gradient
+
+        points = points.reshape(len(points), self.grid.volume * self.components)  # or refuse
+        return sums_and_gradient(points, self.grid, self.couplings, wants_gradient)
+
+    @cached_property
+    def _coefficients(self) -> Tensor:
+        """Of the terms, in the action."""
+        factors = -self.field, 0.5 * self.stiffness, self.quadratic, self.quartic
+        return torch.tensor(factors, dtype=torch.float64)
 
     def _by_site(self, points: Tensor) -> tuple[Tensor, Tensor, Any, Tensor]:
         """The first component, the grid's squared links and ends, and phi^2."""

@@ -40,17 +40,16 @@ def with_correlations(
     count, series = _momenta(length), "power_about_m" if is_symmetric else "power"
 
     def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        fields = points.unflatten(1, (*shape, components))
-        slices = torch.stack([_slice_sums(fields, axis) for axis in axes])
+        slices = torch.stack([_slice_sums(points, shape, axis) for axis in axes])
         powers = {"": _power(slices)}
         if components > 1:
             along = _along_their_mean(slices) if is_symmetric else slices[:, :, :1]
             powers[LONGITUDINAL] = _power(along)
             powers[TRANSVERSE] = (powers[""] - powers[LONGITUDINAL]) / (components - 1)
         return usual.measure(points, log_prob) | {
-            f"{part}{series if part else 'power'}.{k}": power[:, k] / volume
+            f"{part}{series if part else 'power'}.{k}": column
             for part, power in powers.items()
-            for k in range(count)
+            for k, column in enumerate(power.T[:count] / volume)
         }
 
     optional = {**usual.optional, **correlation_estimates(volume, length)}
@@ -100,10 +99,12 @@ def _momenta(side: int) -> int:
     return side // 2 + 1 if side <= LONGEST_CORRELATOR else MOMENTA_BEYOND
 
 
-def _slice_sums(fields: Tensor, axis: int) -> Tensor:
-    """From (batch, *shape, components) to (batch, components, time)."""
-    others = [other for other in range(1, fields.dim() - 1) if other != axis + 1]
-    return (fields.sum(others) if others else fields).mT
+def _slice_sums(points: Tensor, shape: tuple[int, ...], axis: int) -> Tensor:
+    """(batch, components, time). The batch stays innermost in memory, where the sums vectorise."""
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    fields = points.T.reshape(before, shape[axis], after, -1, len(points))
+    fields = fields.sum(0) if before > 1 else fields[0]
+    return (fields.sum(1) if after > 1 else fields[:, 0]).permute(2, 1, 0)
 
 
 def _along_their_mean(slices: Tensor) -> Tensor:
@@ -113,7 +114,8 @@ def _along_their_mean(slices: Tensor) -> Tensor:
 
 def _power(slices: Tensor) -> Tensor:
     """From (axes, batch, components, time) to (batch, momenta), summed over the components."""
-    return torch.view_as_real(torch.fft.rfft(slices)).square().sum((2, 4)).mean(0)
+    modes = torch.fft.rfft(slices)
+    return (modes.real.square() + modes.imag.square()).sum((0, 2)) / len(slices)
 
 
 def _second_moment_length(side: int, structure: np.ndarray) -> float:

@@ -1,7 +1,6 @@
 """What all the scalar fields share: the chain, phi^4 and users' own actions."""
 
 import copy
-import math
 from abc import abstractmethod
 from collections.abc import Hashable
 from functools import cached_property, partial
@@ -19,7 +18,7 @@ from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
 from fieldflow.lattice.action import FieldAction
 from fieldflow.lattice.edge import RareWell
-from fieldflow.lattice.flows import LARGE_VOLUME, field_flow
+from fieldflow.lattice.flows import field_flow
 from fieldflow.lattice.layers.transfer import grid_of, inherit
 from fieldflow.lattice.observables import sides
 from fieldflow.lattice.theory import Theory
@@ -147,9 +146,3 @@ def in_both_states(points: Tensor) -> Tensor:
     """The points, mirrored so that half lie in each state, however rare one of them is."""
     wanted = 1 - 2 * (torch.arange(len(points), device=points.device) % 2)
     return points * (wanted * points.sum(1).sign())[:, None]
-
-
-def halved(shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The lattice on which training begins, if there is one that is large enough."""
-    half = tuple(2 * round(side / 4) if side >= 16 else side for side in shape)
-    return half if half != shape and math.prod(half) >= LARGE_VOLUME else None

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fieldflow.lattice.compiled import LONGEST_RUN
 from fieldflow.lattice.layers.basis import FAST_TRANSFORMS, Basis, Boundary, coordinates
 
-LONGEST_RUN = 32  # sites. What a compiled loop keeps for that many stays in the fastest cache
 LONGEST_SLOW_SIDE = 2048  # for a boundary whose modes are kept as a matrix
 
 
@@ -87,6 +87,11 @@ class Grid:
         is_open = torch.tensor([boundary == "open" for boundary in self.boundaries])
         absent = (self._links[1] == 0) & is_open[self._linked_axes].repeat(2)
         return (~absent).sum(1).double().numpy()
+
+    @cached_property
+    def walls(self) -> np.ndarray:
+        """The number of those that lead to a fixed end."""
+        return self.degrees - np.abs(self.signs).sum(1)
 
     @cached_property
     def runs(self) -> np.ndarray:

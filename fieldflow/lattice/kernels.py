@@ -20,26 +20,25 @@ from fieldflow.lattice.action import Action
 class Cluster(LocalKernel):
     """Metropolis sweeps with Swendsen-Wang updates of the signs (Brower and Tamayo 1989).
 
-    Each of `updates` is a sweep over the sites, then a flip of each cluster by heat bath, on the
-    CPU. Clusters remove most of the critical slowing down, and cross wells on a single site that no
-    local move can. A vector field gets both along each axis of a random frame (Wolff 1989).
+    Each of `updates` is some `sweeps` over the sites, then a flip of each cluster by heat bath, on
+    the CPU. Clusters remove most of the critical slowing down, and cross wells on a single site
+    that no local move can. A vector field gets both along each axis of a random frame (Wolff 1989).
     `target` must be that of `action`.
     """
 
     action: Action = field(kw_only=True)
     updates: int = 3
+    sweeps: int = 4
 
     ideal_acceptance, can_be_heated = 0.45, False
 
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Tensor]:
-        from fieldflow.lattice.sweeps import update_fields
+        from fieldflow.lattice.compiled.sweeps import updated
 
+        rules = float(self.step_size), self.updates, self.sweeps, _seed(generator)
+        fields, acceptance = updated(state.position.cpu(), self.action, *rules)
         device = state.position.device
-        fields = state.position.to("cpu", copy=True).contiguous()
-        acceptance = update_fields(
-            fields.numpy(), self.action, float(self.step_size), self.updates, _seed(generator)
-        )
-        return self.start(fields.to(device)), torch.from_numpy(acceptance).to(device)
+        return self.start(fields.to(device)), acceptance.to(device)
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class FieldHMC(HMC):
 
     def _steps(self, state: State, steps: int, generator: torch.Generator) -> list[Tensor]:
         """The fields, log p and acceptance after each step, each (step, chain, ...)."""
-        from fieldflow.lattice.leapfrog import run_fields
+        from fieldflow.lattice.compiled.leapfrog import run_fields
 
         sizes = torch.stack([self.jittered_step(state, generator)[:, 0] for _ in range(steps)])
         uniform = uniform_like(state.log_prob.expand_as(sizes), generator)

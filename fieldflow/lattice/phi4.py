@@ -8,19 +8,20 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field
 
+from fieldflow.core.estimate import Withheld
 from fieldflow.core.observables import Observables
 from fieldflow.core.options import Real, Whole
 from fieldflow.core.system import Comparison, Kernels
 from fieldflow.lattice.action import Action
 from fieldflow.lattice.correlations import with_correlations
-from fieldflow.lattice.field import halved
-from fieldflow.lattice.flows import flow_shifts
+from fieldflow.lattice.flows import LARGE_VOLUME, flow_shifts
 from fieldflow.lattice.grid import Grid
 from fieldflow.lattice.layers.basis import Boundary
 from fieldflow.lattice.polynomial import PolynomialField
 from fieldflow.lattice.theory import Shape
 
 MOST_COMPONENTS = 16
+ONE_WALL_ALONE = 20.0  # kT for a wall, beyond which three add nothing in float64
 
 
 class Phi4(PolynomialField):
@@ -111,7 +112,9 @@ class Phi4(PolynomialField):
         twin = partial(
             self.model_copy, update={"boundary": changed, "observables": {}, "derived": {}}
         )
-        return {"interface_tension": Comparison(other, twin, sign / area, math.log(length) / area)}
+        return {
+            "interface_tension": Comparison(other, twin, 1 / area, partial(_wall, sign, length))
+        }
 
     def describe(self) -> dict[str, str]:
         action, grid = self.action, self.action.grid
@@ -136,5 +139,19 @@ class Phi4(PolynomialField):
         return "cluster" if device.type == "cpu" and self.lam > 0 else "hmc"
 
     def _halved(self) -> "Phi4 | None":
-        half = halved(self.shape)
-        return self.model_copy(update={"shape": half}) if half and not self.domains else None
+        """The lattice on which training begins, if there is one that is large enough."""
+        half = tuple(2 * round(side / 4) if side >= 16 else side for side in self.shape)
+        if half == self.shape or math.prod(half) < LARGE_VOLUME or self.domains:
+            return None
+        return self.model_copy(update={"shape": half})
+
+
+def _wall(sign: int, length: int, difference: float) -> float:
+    """The free energy F of one wall, from Z_antiperiodic / Z_periodic = tanh(length exp(-F))."""
+    if (cost := sign * difference) <= 0:
+        raise Withheld(
+            "the antiperiodic lattice does not clearly have the higher free energy, so it shows "
+            "no interface. Use a shorter axis, a wider lattice or the broken phase"
+        )
+    log_walls = math.log(math.atanh(math.exp(-cost))) if cost < ONE_WALL_ALONE else -cost
+    return math.log(length) - log_walls

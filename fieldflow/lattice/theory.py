@@ -35,9 +35,9 @@ class Theory(Definition):
     def volume(self) -> int: ...
 
     @property
+    @abstractmethod
     def needs(self) -> str:
         """A key of a chunk, without which `action_density` cannot read it."""
-        return ACTION_DENSITY
 
     @abstractmethod
     def action_density(self, chunk: Chunk) -> np.ndarray:

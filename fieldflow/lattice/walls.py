@@ -30,6 +30,7 @@ EDGE_THAT_MATTERS = 1e-3  # of the rare state
 FEWEST_TABLES, MOST_TABLE_SLICES = 3, 256
 WALKERS, WALL_SHARE = 128, 0.1
 RARE_SHARE, BRIDGE_SHARE = 0.15, 0.15  # of an umbrella: the rare state, and the way there
+PATIENCE = Patience(good_enough=0.03, closing_steps=150)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class Domains:
     def stand_in(self) -> System:
         """Training sees more walls than there are, so that it learns their shape."""
         system = self.system
-        recipe = replace(system.recipe, walkers=WALKERS, patience=Patience(good_enough=0.03))
+        recipe = replace(system.recipe, walkers=WALKERS, patience=PATIENCE)
         if not self.umbrella:
             return replace(
                 system, recipe=replace(recipe, regions=self.has_wall, region_share=WALL_SHARE)

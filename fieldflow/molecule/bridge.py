@@ -9,7 +9,7 @@ import openmm
 import torch
 from torch import Tensor, nn
 
-from fieldflow.molecule.pairs import with_gradient
+from fieldflow.core.target import with_gradient
 from fieldflow.molecule.parameters import context_of, plain
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.target import value_and_gradient
+from fieldflow.core.target import value_and_gradient, with_gradient
 from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.bridge import OpenMMTerm
 from fieldflow.molecule.mmff_terms import BOND_FORCES, read_mmff
-from fieldflow.molecule.pairs import Nonbonded, PairEnergy, PairTerm, with_gradient
+from fieldflow.molecule.pairs import Nonbonded, PairEnergy, PairTerm
 from fieldflow.molecule.parameters import with_autograd
 from fieldflow.molecule.solvent import GeneralizedBorn
 from fieldflow.molecule.tables import tables_of

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from functools import reduce
 from operator import add
-from typing import Any
 
 import openmm
 import torch
 from torch import Tensor, nn
 
+from fieldflow.core.target import with_gradient
 from fieldflow.molecule.compiled.formulas import nonbonded
 from fieldflow.molecule.parameters import constant, parameter_table
 
@@ -51,23 +51,6 @@ class PairEnergy(nn.Module):
 
 def off_diagonal(atoms: int) -> Tensor:
     return 1 - torch.eye(atoms, dtype=torch.float64)[..., None]
-
-
-class _WithGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, energy: Tensor, positions: Tensor, gradient: Tensor) -> Tensor:
-        ctx.save_for_backward(gradient)
-        return energy.clone()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, None]:
-        (gradient,) = ctx.saved_tensors
-        return None, upstream.to(gradient.dtype) * gradient, None
-
-
-def with_gradient(energy: Tensor, positions: Tensor, gradient: Tensor) -> Tensor:
-    """Tie an energy to the positions for autograd, given its gradient."""
-    return _WithGradient.apply(energy, positions, gradient)
 
 
 class Nonbonded(PairTerm):

@@ -34,7 +34,9 @@ SECTORS, SECTOR_SHARE = 6, 0.09  # the share is divided among the torsions
 LOW_TURN, POSE_TURN = 3, 11  # one walker in so many starts in a low minimum, and in the pose
 FEW_BONDS = 2
 # Conformers are common ones, which an ESS near 0.3 serves: 100 steps cost as much as 1e5 draws.
-FOR_CONFORMERS = Patience(good_enough=0.2, cooling_steps=100)
+FOR_CONFORMERS = Patience(0.2, needs_light_tail=False, cooling_steps=100, closing_steps=250)
+FOR_STATES = Patience(cooling_steps=150)
+FOR_FOLDS = Patience(good_enough=0.05, closing_steps=150)
 FOLDING_BONDS = 8  # that turn, without those of methyls. A capped peptide has two for each residue
 MACROCYCLE = 9  # atoms. Such a ring has more forms than the flow can hold
 MELTING = 2.25  # times the temperature, at which folds are gone
@@ -216,13 +218,14 @@ def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:
         return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
 
     is_survey = not (states.names or folding(mechanics))
+    patience = FOR_FOLDS if folding(mechanics) else FOR_CONFORMERS if is_survey else FOR_STATES
     return FlowRecipe(
         build,
         stored_numbers=100,
         compiles=False,  # torsion by torsion, its graph takes minutes to compile
         walkers=128,
         hottest=1.5 if is_survey else 3.0,
-        patience=FOR_CONFORMERS if is_survey else Patience(),
+        patience=patience,
         is_hopeless=any(len(ring) >= MACROCYCLE for ring in smallest_rings(mechanics.graph)),
         setup_evaluations=mechanics.evaluations,
         rare_share=RARE_STATES_SHARE / max(1, len(states.names) - 1),

@@ -45,13 +45,12 @@ from fieldflow.pipeline.products import Product
 from fieldflow.pipeline.unbuilt import PLAIN, by_field_names, scanned_files
 from fieldflow.samplers.method import Method
 from fieldflow.training.fitting import usable_points
-from fieldflow.training.loop import TrainOptions
+from fieldflow.training.loop import USUAL_DRAWS, TrainOptions
 from fieldflow.training.start import check_start
 
 METHODS: dict[str, type[Method]] = {name: registry.sampler(name) for name in registry.SAMPLERS}
 PRODUCTS = {key: resolve_name(address) for key, address in registry.entries("sections").items()}
 
-USUAL_DRAWS = 100_000
 KEPT_NUMBERS = 2**22  # 17 MB of configurations for each method
 
 AllOrCount = Annotated[

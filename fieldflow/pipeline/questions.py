@@ -4,11 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fieldflow.core.estimate import Estimate
+from fieldflow.core.estimate import Estimate, Withheld
+from fieldflow.core.system import Comparison
 from fieldflow.estimation.samples import Samples
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.found_states import FoundStates, is_of_found_state
 from fieldflow.pipeline.methods import MethodResult, Methods, pooled_result
+
+SPAN = (-4, -1, 0, 1, 4)  # standard errors
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,22 @@ class Questions:
     def estimate(self, samples: Samples, name: str) -> Estimate:
         if comparison := self.config.comparisons.get(name):
             other = self.compared.get(name, Estimate.withheld("it has not finished"))
-            if other.value is None or other.error is None:
-                return Estimate.withheld(f"in the run {comparison.name}, {other.reason}")
-            own = samples.estimate("log_z")
-            if own.value is None or own.error is None:
-                return own
-            value = comparison.unit * (other.value - own.value) + comparison.offset
-            error = abs(comparison.unit) * math.hypot(other.error, own.error)
-            return Estimate(value, error, own.ess)
+            return _compared(comparison, samples.estimate("log_z"), other)
         return self.found.estimate(samples, name) if self.found else samples.estimate(name)
+
+
+def _compared(comparison: Comparison, own: Estimate, other: Estimate) -> Estimate:
+    """From the two log Z."""
+    if other.value is None or other.error is None:
+        return Estimate.withheld(f"in the run {comparison.name}, {other.reason}")
+    if own.value is None or own.error is None:
+        return own
+    difference, error = other.value - own.value, math.hypot(other.error, own.error)
+    try:  # the correction must hold wherever the difference may lie
+        found = {n: comparison.unit * comparison.corrected(difference + n * error) for n in SPAN}
+    except Withheld as failure:
+        return Estimate.withheld(str(failure))
+    return Estimate(found[0], abs(found[1] - found[-1]) / 2, own.ess)
 
 
 def best_of(samples: Mapping[str, Samples]) -> Samples:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from fieldflow.core.estimate import Cause, Estimate, Withheld
 from fieldflow.core.flow import TrainingRecord
+from fieldflow.estimation.samples import Samples
 from fieldflow.pipeline.advice import advise
 from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.methods import MethodResult, Methods, checked_methods
@@ -93,6 +94,14 @@ class Results:
             for estimate in result.estimates.values()
             if estimate.cause is Cause.DISAGREEMENT
             or (estimate.cause is Cause.LOST_MODE and method == "local_mcmc")
+        }
+
+    def judging(self, samples: Mapping[str, Samples]) -> dict[str, Samples]:
+        """The samples, of which those that were overruled withhold their estimates."""
+        return {**samples} | {
+            method: replace(samples[method], inherited_failure=failure)
+            for method, failure in self.overruled.items()
+            if method in samples
         }
 
     def lacking(self, note: str) -> "Results":

@@ -59,7 +59,7 @@ class Stages:
             with self._phase("set-up of training"):
                 self.flow = self._trained_flow()
                 self.setup = self.setup.matching(self.flow.state_dict())
-                self.prober = Prober(self.setup, self.flow)
+                self.prober = Prober(self.setup, self.flow, self.config.sample.draws)
         for method in self.config.methods:
             self._sample(method, ration(self.config, self.flow, method) or self.config.sample.draws)
         self._draw_what_is_missing()
@@ -102,7 +102,7 @@ class Stages:
             if fit := self.config.fit:
                 data = fit.read(self.config.system)
                 start = fitted(self.setup, data, start, fit.steps, options.learning_rate, carry_out)
-            training = trained(self.setup, options, start, carry_out)
+            training = trained(self.setup, options, start, carry_out, self.config.sample.draws)
             self.lead(lambda: self._store(training.result()))
         # From the file even now, so that a resumed run computes with the very same tensors.
         return load_flow(path, model=self.setup.system.recipe.own()).to(self.setup.device)
@@ -176,12 +176,7 @@ class Stages:
         return self.methods
 
     def _written(self, results: Results, jobs: dict[str, Job]) -> Results:
-        overruled = {
-            method: replace(self.with_states[method], inherited_failure=failure)
-            for method, failure in results.overruled.items()
-            if method in self.samples
-        }
-        samples = self.with_states | overruled
+        samples = results.judging(self.with_states)
         if found := self.questions.found:
             answers = results.estimates
             sound = [m for m in samples if not was_caught_out(results.methods[m].estimates)]

@@ -50,7 +50,11 @@ class StoredRun:
 
     @cached_property
     def samples(self) -> dict[str, Samples]:
-        """By method, as far as each has got."""
+        """By method, as far as each has got. What the run withholds, they withhold too."""
+        return self.results.judging(self._drawn) if self._drawn else {}
+
+    @cached_property
+    def _drawn(self) -> dict[str, Samples]:
         methods = dict.fromkeys([*self.config.sample.methods, *METHODS])
         found = {method: self.folder.samples(method, self.system.system) for method in methods}
         drawn = {method: samples for method, samples in found.items() if samples}
@@ -88,7 +92,7 @@ class StoredRun:
             for name, comparison in self.config.comparisons.items()
             if ((path := self.folder.path / comparison.name) / RESULTS).exists()
         }
-        methods = Questions(self.config, compared, self.found).answered_by(self.samples)
+        methods = Questions(self.config, compared, self.found).answered_by(self._drawn)
         record = load_record(path) if (path := self.folder.path / FLOW).exists() else None
         return Results.of(self.folder.path, self.config, record, methods)
 

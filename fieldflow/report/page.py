@@ -30,8 +30,7 @@ def write_report(folder: str | PathLike[str], trusted: bool = False) -> Path:
 
 
 def _single(run: StoredRun) -> tuple[str, dict[str, Any]]:
-    overruled = run.results.overruled
-    passed = {m: s for m, s in run.samples.items() if not s.fault and m not in overruled}
+    passed = {m: s for m, s in run.samples.items() if not s.fault}
     own = registry.function_of(run.system.kind, "pictures")
     return "run.html", {
         "results": run.results,

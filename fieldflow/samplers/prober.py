@@ -4,6 +4,7 @@ estimation/coverage.py finds from them what a sampler has missed.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -53,12 +54,17 @@ class Probes(NamedTuple):
 class Prober:
     """All the samplers of a run share one. It is the same on every rank."""
 
-    def __init__(self, setup: Setup, flow: Flow) -> None:
-        self.setup, self.system = setup, setup.system
+    def __init__(self, setup: Setup, flow: Flow, least_draws: int = 0) -> None:
+        """Samplers with up to `least_draws` are all judged by the same probes."""
+        self.setup, self.system, self.least_draws = setup, setup.system, least_draws
         self.proposals = Proposals(setup.system.log_prob, flow)
         self.log_prob = EAGER.function(setup.system.log_prob)
-        self.probes, self._by_walkers = cache(self._probes), cache(self._follow_walkers)
-        self._by_search = cache(self._follow_search)
+        self.probes, self._by_walkers = self._once(self._probes), self._once(self._follow_walkers)
+        self._by_search = self._once(self._follow_search)
+
+    def _once[Found](self, find: Callable[[int], Found]) -> Callable[[int], Found]:
+        remembered = cache(find)
+        return lambda draws: remembered(max(draws, self.least_draws))
 
     @cached_property
     def walkers(self) -> Settled:

@@ -32,8 +32,12 @@ from fieldflow.training.schedule import GLANCE, WINDOW, Schedule
 from fieldflow.training.start import first_flow
 from fieldflow.training.trainer import Trainer
 
-ESS_DRAWS = 10_000
+ESS_DRAWS, TAIL_DRAWS = 10_000, 16_384
+SAFE_PARETO_K = 0.55  # below the limit of the check, by twice the noise in that many draws
 PASSES_PER_STEP = 10  # the cost of a step, in draws without gradients for each walker
+STEP_OVERHEAD = 500_000  # what a step costs besides, in coordinates of such draws
+USUAL_DRAWS = 100_000
+THOROUGH_CLOSING = 250  # steps
 FEWEST_WALKERS_PER_RANK = 8
 SMALLER_STEPS, SMALLER_SHARE = 600, 0.25  # the most that a smaller system gets of the budget
 
@@ -80,9 +84,13 @@ def trained(
     options: TrainOptions,
     start: Flow | None,
     carry_out: CarryOut,
+    draws: int | None = None,
     name: str = "train",
 ) -> "Training":
-    """The finished training, after that of any smaller system from which it is better to start."""
+    """The finished training of a flow, for a run with that many `draws` or for any use.
+
+    It follows that of any smaller system from which it is better to start.
+    """
     options.require_room(setup)
     earlier = None
     if start is not None:
@@ -93,9 +101,10 @@ def trained(
             "seconds": options.seconds and SMALLER_SHARE * options.seconds,
         }
         first = replace(setup, system=smaller.system), options.model_copy(update=budget)
-        earlier = trained(*first, None, carry_out, f"train_{smaller.dim}")
+        earlier = trained(*first, None, carry_out, name=f"train_{smaller.dim}")
         start = earlier.trainer.flow
-    return carry_out(name, setup, lambda setup: Training(setup, options, start, name, earlier))
+    build = partial(Training, options=options, start=start, name=name, earlier=earlier, draws=draws)
+    return carry_out(name, setup, build)
 
 
 class Training(Job):
@@ -108,6 +117,7 @@ class Training(Job):
         start: Flow | None,
         name: str,
         earlier: "Training | None" = None,
+        draws: int | None = None,
     ) -> None:
         """The time and the evaluations of an `earlier` training count towards this one's."""
         super().__init__(setup.ranks)
@@ -117,10 +127,15 @@ class Training(Job):
         system, ranks, recipe = setup.system, setup.ranks, setup.system.recipe
         self.learning_rate = options.learning_rate
         hottest = 1.0 if start else recipe.hottest
-        self.schedule = Schedule(options.steps, options.seconds, hottest, recipe.patience)
         self.target = CountedTarget(system.log_prob, recipe.setup_evaluations)
         count = max(options.walkers or recipe.walkers, FEWEST_WALKERS_PER_RANK * ranks.size)
         count, own = ranks.rounded(count), setup.own_stream(name)
+        step_cost, patience = PASSES_PER_STEP * count + STEP_OVERHEAD / system.dim, recipe.patience
+        if draws is None:  # a run can add samplers to make up for a rough flow, and a script cannot
+            draws, patience = USUAL_DRAWS, replace(patience, closing_steps=THOROUGH_CLOSING)
+        self.schedule = Schedule(
+            options.steps, options.seconds, hottest, patience, draws / step_cost
+        )
         flow, points, kernel = first_flow(setup, self.target, count, start, own, options.steps == 0)
         if not any(weight.requires_grad for weight in flow.parameters()):
             self.schedule = Schedule(steps=0, seconds=None)
@@ -153,10 +168,20 @@ class Training(Job):
             self.folds.teach(self.trainer, temperature)
         self.mismatches[now[0] % WINDOW] = self.trainer.step(rate, temperature)
         if (steps := self.trainer.steps) % GLANCE == 0:
-            mismatch = self.mismatches.nanmean().item()
+            glances = self.mismatches.roll(-steps).view(-1, GLANCE).nanmean(1).tolist()
             if not (self.folds and self.ranks.maximum(self.folds.is_waiting)[0]):
-                self.schedule.observe(steps, self.seconds, mismatch)
-            self.note = f"step {steps}, mismatch {mismatch:.4f}"
+                self.schedule.observe(steps, self.seconds, glances, self._has_light_tail)
+            self.note = f"step {steps}, mismatch {glances[-1]:.4f}"
+
+    def _has_light_tail(self) -> bool:
+        weights = self._fresh_weights(TAIL_DRAWS)
+        self.trainer.evaluations += self.ranks.size * TAIL_DRAWS
+        is_heavy = not weights.are_all_small and weights.pareto_k() > SAFE_PARETO_K
+        return not self.ranks.maximum(is_heavy)[0]
+
+    def _fresh_weights(self, draws: int) -> Weights:
+        fresh = Proposals(self.log_prob, self.trainer.flow).batches(draws, self.trainer.generator)
+        return Weights.of((batch.log_weight.cpu().numpy() for batch in fresh), draws)
 
     def metrics(self) -> dict[str, float]:
         now = self.trainer.steps, self.seconds
@@ -170,8 +195,7 @@ class Training(Job):
     def result(self) -> Flow:
         """The flow with its record. Call this once: it draws from the flow."""
         trainer, flow = self.trainer, self.trainer.flow
-        fresh = Proposals(self.log_prob, flow).batches(ESS_DRAWS, trainer.generator)
-        weights = Weights.of(batch.log_weight.cpu().numpy() for batch in fresh)
+        weights = self._fresh_weights(ESS_DRAWS)
         if self.folds:
             flow.replicas = self.folds.search.replicas
         flow.record = TrainingRecord(

@@ -1,7 +1,9 @@
 """When training stops, and the learning rate on the way."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import ClassVar
 
 from fieldflow.core.snapshots import names
@@ -19,26 +21,40 @@ COOLING_SHARE = 0.2  # of a budget
 class Schedule:
     """Ends at a step count or a time budget, or with neither, when little is left to gain.
 
-    With a budget the rate falls to zero at its end. Without one it halves at each stall, and
-    every look at a flow that is good enough counts as one.
+    With a budget the rate falls to zero at its end. Without one it halves at each stall. It also
+    runs down to zero once the flow is good, and more steps would cost more time than they save.
     """
 
     steps: int | None
     seconds: float | None
     hottest: float = 1.0
     patience: Patience = field(default_factory=Patience)
+    sampling_steps: float = 0.0
+    """The cost of the draws that the flow is meant for, in steps of training."""
     best: float = math.inf
     stalls: int = 0
+    last_step: int = 0
+    """Zero until the end has been decided."""
 
-    saved: ClassVar = names("best", "stalls")
+    saved: ClassVar = names("best", "stalls", "last_step")
 
-    def observe(self, step: int, elapsed: float, mismatch: float) -> None:
-        """Take the mean mismatch of the latest window."""
-        if self.temperature(step - WINDOW, elapsed) > 1:
+    def observe(
+        self,
+        step: int,
+        elapsed: float,
+        glances: Sequence[float],
+        has_light_tail: Callable[[], bool],
+    ) -> None:
+        """Take the mean mismatch of each glance in the latest window. Before step 0 it is NaN."""
+        has_end = self.last_step or self.progress(step, elapsed)[1] != "plateau"
+        if has_end or self.temperature(step - GLANCE, elapsed) > 1:
             return
-        if mismatch < self.patience.good_enough:
-            self.stalls += 1
-        elif step % WINDOW == 0:
+        (*_, before, latest), mismatch = glances, fmean(glances)
+        saved_steps = 4 * (before - latest) * self.sampling_steps  # the ESS is exp(-4 mismatch)
+        is_good = latest < self.patience.good_enough and saved_steps < GLANCE
+        if is_good and (not self.patience.needs_light_tail or has_light_tail()):
+            self.last_step = step + self.patience.closing_steps
+        elif step % WINDOW == 0 and self.temperature(step - WINDOW, elapsed) == 1:
             self.stalls += not mismatch < (1 - SMALLEST_SHARE) * self.best - SMALLEST_GAIN
             self.best = min(self.best, mismatch)
 
@@ -49,11 +65,15 @@ class Schedule:
             budgets.append((step / self.steps if self.steps else 1.0, "steps"))
         if self.seconds is not None:
             budgets.append((elapsed / self.seconds, "seconds"))
-        return max(budgets, default=(self.stalls / STALLS, "plateau"))
+        unbudgeted = step / self.last_step if self.last_step else self.stalls / STALLS
+        return max(budgets, default=(unbudgeted, "plateau"))
 
     def rate_factor(self, step: int, elapsed: float) -> float:
         done, limit = self.progress(step, elapsed)
-        decay = 0.5**self.stalls if limit == "plateau" else min(1.0, max(0.0, 1.25 * (1 - done)))
+        decay = min(1.0, max(0.0, 1.25 * (1 - done)))
+        if limit == "plateau":
+            left = (self.last_step - step) / self.patience.closing_steps if self.last_step else 1.0
+            decay = 0.5**self.stalls * left
         return min(1.0, (step + 1) / RAMP_STEPS) * decay
 
     def temperature(self, step: int, elapsed: float) -> float:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
-import torch
-
 import fieldflow as ff
-from fieldflow.core.runtime import batch_size
 
-from .timing import REPEATS, Row, calls_per_second, command_run, median_seconds
+from .timing import REPEATS, Row, command_run, median_seconds
 
 GOAL = 0.01  # kT
+PLANS = {
+    "the three default samplers": ("train={}",),
+    "`neural_is` alone": ("train={}", "sample.methods=neural_is"),
+}
 
 
 def trained(
@@ -38,16 +39,10 @@ def samplers(label: str, system: ff.Definition, flow: ff.Flow, draws: dict[Calla
 
 def global_moves(label: str, system: ff.Definition, flow: ff.Flow, draws: int) -> Row:
     """Every move counts, also those of the warm-up, which is a fifth as long as the chains."""
-    batch = batch_size(system.dim, flow.device)
-    with torch.no_grad():
-        raw = batch * calls_per_second(lambda: flow.sample(batch))
+    plain = draws / median_seconds(ff.neural_is, system, flow, draws=draws)
     moves = 1.2 * draws / median_seconds(ff.flow_mcmc, system, flow, draws=draws, local_steps=0)
-    return Row(
-        f"{label}: flow-MCMC with no local steps",
-        f"{moves:,.0f} moves a second",
-        f"The flow's raw draws: {raw:,.0f}",
-        moves / raw,
-    )
+    case, peer = f"{label}: flow-MCMC with no local steps", f"`neural_is`: {plain:,.0f}"
+    return Row(case, f"{moves:,.0f} moves a second", peer, moves / plain)
 
 
 def to_answer(

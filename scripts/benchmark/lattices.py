@@ -12,7 +12,7 @@ from fieldflow.samplers.local_mcmc import LocalMcmc
 from fieldflow.samplers.recorder import Request
 
 from . import peer_jax, peer_normflows
-from .features import GOAL, global_moves, quality, samplers, to_answer, trained
+from .features import GOAL, PLANS, global_moves, quality, samplers, to_answer, trained
 from .timing import (
     Row,
     calls_per_second,
@@ -26,11 +26,6 @@ from .timing import (
 
 TRAINING_SECONDS = 120
 CHAINS = 256
-CHAIN_PLANS = {
-    "the three default samplers, no budget": ("train={}",),
-    "`neural_is`, no budget": ("train={}", "sample.methods=neural_is"),
-    "`neural_is`, 100 steps": ("train={steps: 100}", "sample.methods=neural_is"),
-}
 SAMPLER_DRAWS = {
     ff.neural_is: 64_000,
     ff.flow_mcmc: 64_000,
@@ -41,7 +36,7 @@ SAMPLER_DRAWS = {
 API_SCRIPT = """
 import fieldflow as ff
 system = ff.Phi4Chain(sites=64, b=0.01)
-flow = ff.train(system, steps=100, device="cpu")
+flow = ff.train(system, device="cpu")
 assert ff.neural_is(system, flow, draws=400_000).delta_f("minus").error < {goal}
 """
 
@@ -55,12 +50,12 @@ def chain_to_answer() -> Iterator[Row]:
     theirs = in_fresh_process(peer_jax.flowmc_delta_f, settings.system)
     seconds = theirs.seconds_to(GOAL)
     peer = f"flowMC: {seconds:,.0f} s, scaled from {theirs}"
-    for plan, changes in CHAIN_PLANS.items():
+    for plan, changes in PLANS.items():
         ours, text = to_answer("quickstart", "delta_f.minus", changes)
         yield Row(f"Chain, 64 sites: command to delta F by {plan}", text, peer, seconds / ours)
         peer = "The same"
     ours = median_seconds(python, "-c", API_SCRIPT.format(goal=GOAL))
-    case = "Chain, 64 sites: script to delta F by `neural_is`, 100 steps and 400,000 draws"
+    case = "Chain, 64 sites: script to delta F by `neural_is`, with 400,000 draws"
     yield Row(case, f"{ours:.1f} s", peer, seconds / ours)
     flow = ff.train(settings.system, device="cpu")
     yield global_moves("Chain, 64 sites", settings.system, flow, 400_000)

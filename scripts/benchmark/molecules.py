@@ -7,8 +7,8 @@ import torch
 import fieldflow as ff
 
 from . import peer_openmm
-from .features import GOAL, global_moves, quality, samplers, to_answer, trained
-from .timing import REPEATS, Row, calls_per_second, command_run, config
+from .features import GOAL, PLANS, global_moves, quality, samplers, to_answer, trained
+from .timing import Row, calls_per_second, command_run, config
 
 GEOMETRIES = 2048
 CHEAP_DRAWS = {ff.neural_is: 64_000, ff.flow_mcmc: 32_000}
@@ -42,12 +42,9 @@ def dipeptide_to_answer() -> Iterator[Row]:
     theirs = peer_openmm.dipeptide_delta_f()
     seconds = theirs.seconds_to(GOAL)
     peer = f"Biased OpenMM: {seconds:,.0f} s, scaled from {theirs}"
-    for plan, train, seeds in (("no budget", "{}", 1), ("300 steps", "{steps: 300}", REPEATS)):
-        changes = ("sample.methods=neural_is", f"train={train}")
-        ours, text = to_answer("alanine_dipeptide", "delta_f.alpha_l", changes, seeds)
-        yield Row(
-            f"Dipeptide: command to delta F by `neural_is`, {plan}", text, peer, seconds / ours
-        )
+    for plan, changes in PLANS.items():
+        ours, text = to_answer("alanine_dipeptide", "delta_f.alpha_l", changes)
+        yield Row(f"Dipeptide: command to delta F by {plan}", text, peer, seconds / ours)
         peer = "The same"
 
 

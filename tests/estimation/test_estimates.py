@@ -73,6 +73,7 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("make", [weighted, bridged])
 def test_errors_match_the_scatter_of_repeats(make, rng):
     deviations = []
@@ -279,6 +280,7 @@ def test_the_mean_of_an_angle_is_its_direction(rng):
     assert "no mean direction" in mean(rng.uniform(-180, 180, (1, 10_000))).reason
 
 
+@pytest.mark.long
 def test_pooling_gives_true_errors_where_the_draws_lack_a_mode(rng):
     """p is N(0, 1) with 3% of it moved to 9. The flow is N(0, 1.2^2)."""
 

@@ -77,6 +77,7 @@ def case(name, count=8):
     return flow, flow.base.sample(count, seeded(1)).detach()
 
 
+@pytest.mark.long
 def test_the_cases_cover_every_part():
     flows = [random_flow(SYSTEMS[name]) for name in SYSTEMS]
     seen = {type(part) for flow in flows for part in (flow.base, *flow.bijection.layers)}
@@ -132,6 +133,7 @@ def test_z2_equivariance(name):
     torch.testing.assert_close(mirrored_log_q, log_q, atol=1e-10, rtol=0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["o2", "o3-large"])
 def test_rotation_equivariance(name):
     (flow, z), count = case(name), SYSTEMS[name].components
@@ -196,6 +198,7 @@ def test_a_mixture_draws_from_its_own_density():
     assert_mean_is_one(SYSTEMS["mixture"].log_prob(points) - log_q)
 
 
+@pytest.mark.long
 @torch.no_grad()
 def test_a_product_draws_from_its_own_density():
     base = random_flow(SYSTEMS["product"], spread=0.1).base

@@ -37,6 +37,7 @@ DESIGNS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_model_trains_samples_and_is_stored(design, tmp_path):
     torch.manual_seed(0)
@@ -93,6 +94,7 @@ def test_a_wrong_flow_is_refused_with_the_cause(layer, message):
         ff.neural_is(DENSITY, model_of(layer()))
 
 
+@pytest.mark.long
 def test_fitting_to_stored_configurations():
     system = catalogue("lattice_8x8")
     stored = ff.local_mcmc(system, draws=8000, keep_configurations=True).configurations

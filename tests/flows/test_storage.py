@@ -23,6 +23,7 @@ def test_a_loaded_flow_draws_the_same_points(system, dtype, tmp_path):
     torch.testing.assert_close(loaded.sample(5, seeded()), flow.sample(5, seeded()), atol=0, rtol=0)
 
 
+@pytest.mark.long
 def test_a_trained_flow_keeps_its_record(chain_flow, tmp_path):
     ff.save_flow(chain_flow, tmp_path / "flow")
     assert ff.load_flow(tmp_path / "flow").record == chain_flow.record

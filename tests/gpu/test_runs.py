@@ -74,6 +74,7 @@ def configured(domain, folder):
     return config, *exact
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("domain", [slow(lattice), chain, molecule, density])
 def test_every_sampler_through_a_run_and_its_report(domain, tmp_path):
     config, log_z, name, mean = configured(domain, tmp_path)
@@ -87,6 +88,7 @@ def test_every_sampler_through_a_run_and_its_report(domain, tmp_path):
     assert "neutra_mcmc" in ff.write_report(tmp_path / "run").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("domain", [chain, slow(molecule)])
 def test_tempering(domain, tmp_path):
     config, log_z, name, mean = configured(domain, tmp_path)
@@ -130,6 +132,7 @@ def test_a_run_that_is_stopped_in_every_stage_resumes(stages_stopped, tmp_path):
         assert_agrees(method.estimates[name], mean, within=0.05 * mean)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_training_resumes_on_the_other_device(first, then, stages_stopped, tmp_path):
     config, log_z, _, _ = configured(density, tmp_path)

@@ -57,6 +57,7 @@ def every_kind_of_step(system, device, speedups, repeats=1):
     return outputs + [parts[0] for key, parts in recorder.pending.items() if key != "kept"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_steps_never_wait_for_the_device(name):
     """The meta device holds no values, so reading one fails."""
@@ -64,6 +65,7 @@ def test_steps_never_wait_for_the_device(name):
     assert all(output.is_meta for output in outputs)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_replayed_graphs_give_the_eager_results(name, gpu):
     graphs = Graphs()

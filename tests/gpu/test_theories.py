@@ -43,6 +43,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["u1", *map(slow, ["own", "vectors", "walls", "own-u1"])])
 def test_a_run(name, tmp_path):
     block, exact = CASES[name]

@@ -66,6 +66,7 @@ def test_a_gans_networks_are_copied_to_the_gpu():
     assert not generator.weight.is_cuda
 
 
+@pytest.mark.long
 def test_observables_and_states_with_a_normflows_model():
     layers = [normflows.flows.AffineConstFlow((2,))]
     system = ff.Density(

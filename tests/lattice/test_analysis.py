@@ -48,6 +48,7 @@ def test_autocorrelation_times_and_their_errors(memory, size):
     assert max(time.error for time in times) < 0.15 * exact
 
 
+@pytest.mark.long
 def test_pyerrors_finds_the_same_errors_and_times():
     system = catalogue("lattice_8x8")
     chains = ff.local_mcmc(system, draws=32_000, chains=16)
@@ -67,6 +68,7 @@ def test_pyerrors_finds_the_same_errors_and_times():
         stuck.to_pyerrors()
 
 
+@pytest.mark.long
 def test_own_quantities_enter_a_scan_with_curves_between_its_points(tmp_path):
     (tmp_path / "mine.py").write_text("def square(phi):\n    return phi.square().mean((1, 2))\n")
     own = ", observables: {square: 'mine.py:square'}"
@@ -91,6 +93,7 @@ def test_own_quantities_enter_a_scan_with_curves_between_its_points(tmp_path):
     assert "Bands are from MBAR" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.long
 def test_each_size_has_its_own_formulas_on_its_curve(tmp_path):
     scan = "scan: {shape: [[6, 6], [3, 3]], m2: [1, 1.2]}\n"
     run(tmp_path, FREE + QUICK + scan + "estimates: [susceptibility, correlation_length]")
@@ -104,6 +107,7 @@ def test_each_size_has_its_own_formulas_on_its_curve(tmp_path):
             assert_agrees(found, value, within=0.02)
 
 
+@pytest.mark.long
 def test_an_angle_goes_to_pyerrors_as_its_cosine_and_sine():
     system = ff.Density(
         log_prob=lambda x: -4 * x[:, 0].cos(), dim=1, bounds=(-math.pi, math.pi), periodic=[0]
@@ -114,6 +118,7 @@ def test_an_angle_goes_to_pyerrors_as_its_cosine_and_sine():
     assert_agrees(ff.Estimate(cosine.value, cosine.dvalue), -ive(1, 4) / ive(0, 4), within=0.01)
 
 
+@pytest.mark.long
 def test_curves_are_withheld_where_the_points_do_not_overlap(tmp_path):
     run(tmp_path, FREE.replace("4, 4", "8, 8") + QUICK + "scan: {m2: [1, 1.2, 30, 33]}")
     given = [float(row["m2"]) for row in rows_of(tmp_path / "run/curves.csv") if row["binder"]]
@@ -121,6 +126,7 @@ def test_curves_are_withheld_where_the_points_do_not_overlap(tmp_path):
     assert not [m2 for m2 in given if 1.21 < m2 < 29.9]
 
 
+@pytest.mark.long
 def test_paired_keys_and_parameters_of_a_users_action(tmp_path):
     (tmp_path / "model.py").write_text("def action(phi, k):\n    return k * phi.square().sum(1)\n")
     results = run(
@@ -177,6 +183,7 @@ def gaussian_runs(precisions, seed):
     return [ff.Chains(system.system, [chunk]) for chunk in chunks], squares
 
 
+@pytest.mark.long
 def test_mbar_agrees_with_pymbar_and_with_the_spread_of_repeats():
     def goal(precision):
         return Goal(
@@ -216,6 +223,7 @@ def made_up_curve(side, rng, critical=0.3, nu=0.8, gamma_over_nu=1.6):
     return Curve({"shape": (side, side)}, {"g": couplings}, noisy | {"binder": binder})
 
 
+@pytest.mark.long
 def test_the_critical_point_of_made_up_curves_and_its_errors():
     exact = {"critical_coupling": 0.3, "critical_binder": 1 / 3, "nu": 0.8, "gamma_over_nu": 1.6}
     rng = np.random.default_rng(0)
@@ -230,6 +238,7 @@ def test_the_critical_point_of_made_up_curves_and_its_errors():
     assert "do not cross" in apart[0].estimates["nu"].reason
 
 
+@pytest.mark.long
 def test_a_scan_over_sizes_finds_the_ising_exponents(tmp_path):
     results = run(
         tmp_path,

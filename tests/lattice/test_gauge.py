@@ -8,6 +8,7 @@ import torch
 from helpers import assert_agrees, reference, seeded
 
 import fieldflow as ff
+from fieldflow.core.circle import wrap
 from fieldflow.lattice.gauge import links as geometry
 from fieldflow.lattice.gauge.u1 import USUAL_LOOPS
 
@@ -26,11 +27,11 @@ def improved(links):
 
 def test_the_geometry():
     links = 2 * torch.randn(3, 2, 5, 4, generator=seeded()).double()
-    fluxes = geometry.wrapped(geometry.plaquettes(links))
+    fluxes = wrap(geometry.plaquettes(links))
     rebuilt = geometry.links_from(fluxes, geometry.free_angles(links))
-    assert geometry.wrapped(rebuilt - links).abs().max() < 1e-12
+    assert wrap(rebuilt - links).abs().max() < 1e-12
     torch.testing.assert_close(ff.U1(shape=(5, 4), beta=2).action(links), wilson(links, 2))
-    unit = geometry.wrapped(geometry.plaquettes(geometry.instanton((5, 4))[None]))
+    unit = wrap(geometry.plaquettes(geometry.instanton((5, 4))[None]))
     torch.testing.assert_close(unit, torch.full_like(unit, 2 * torch.pi / 20))
 
     def at(axis, *steps):
@@ -56,6 +57,7 @@ def test_the_flow_gives_the_exact_values(shape, beta, device):
             assert_agrees(draws.estimate(name), exact[name], within=within)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", ["flow_mcmc", "neutra_mcmc", "local_mcmc"])
 def test_chains_give_the_distribution_of_the_charge(sampler):
     system = ff.U1(shape=(6, 5), beta=2)
@@ -72,6 +74,7 @@ def test_a_frozen_charge_is_withheld_by_that_name():
     assert all("topological charge is frozen" in own.reason for own in chains.estimates().values())
 
 
+@pytest.mark.long
 def test_a_users_action_agrees_with_chains_that_have_no_flow():
     system = ff.U1(shape=(6, 8), action=improved)
     flow = ff.train(system, steps=100)
@@ -113,6 +116,7 @@ def test_an_action_that_is_no_gauge_action_is_refused(action, message):
         ff.U1(shape=(4, 4), action=action).prepare()
 
 
+@pytest.mark.long
 def test_a_run(tmp_path):
     config = tmp_path / "u1.yaml"
     config.write_text("system: {kind: u1, shape: [16, 16], beta: 7}\nsample: {draws: 16000}")

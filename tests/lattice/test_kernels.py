@@ -11,7 +11,7 @@ from numpy.random import SFC64
 
 import fieldflow as ff
 from fieldflow.kernels.hmc import HMC
-from fieldflow.lattice import leapfrog, noise
+from fieldflow.lattice.compiled import leapfrog, noise
 from fieldflow.lattice.kernels import FieldHMC
 
 SYSTEMS = [
@@ -27,9 +27,10 @@ SYSTEMS = [
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_same_random_numbers_give_the_same_step(system, dtype):
     """The compiled kernel draws its momenta itself, so torch's kernel is given those."""
-    chains, seed = leapfrog.CHAINS_AT_ONCE + 5, 7
+    chains, seed = 6 * leapfrog.CHAINS_AT_ONCE + 5, 7
     points = 0.3 * torch.randn(chains, system.dim, dtype=dtype, generator=seeded())
-    states = np.hsplit(noise.streams(seed, 1, chains)[0], [leapfrog.CHAINS_AT_ONCE])
+    cuts = range(leapfrog.CHAINS_AT_ONCE, chains, leapfrog.CHAINS_AT_ONCE)
+    states = np.hsplit(noise.streams(seed, 1, chains)[0], cuts)
     blocks = [noise.normal(part.copy(), system.dim).reshape(system.dim, -1) for part in states]
     momenta = torch.from_numpy(np.hstack(blocks)).T.to(dtype)
     step = 1.5 / (system.action.kinetic.max().item() + system.action.mass_squared) ** 0.5
@@ -65,15 +66,17 @@ def test_many_steps_at_once_keep_each_state_with_its_density():
 
 def test_random_words_are_those_of_numpy():
     states = noise.streams(0, 1, 5)[0]
-    for state, words in zip(states.T, noise.random_words(states, 100).T, strict=True):
+    first = states.copy()
+    found = np.vstack([noise.random_words(states, length) for length in (30, 70)])
+    for state, words in zip(first.T, found.T, strict=True):
         bits = SFC64()
-        bits.state = bits.state | {"state": {"state": np.append(state, np.uint64(0))}}
+        bits.state = bits.state | {"state": {"state": state}}
         assert (words == bits.random_raw(100)).all()
 
 
 def test_normal_numbers_are_those_of_box_muller_in_float64():
     states = noise.streams(0, 1, 32)[0]
-    sizes, turns = noise.random_words(states, 10_000).view(np.uint32).reshape(2, -1)
+    sizes, turns = noise.random_words(states.copy(), 10_000).view(np.uint32).reshape(2, -1)
     radius = np.sqrt(-2 * np.log((sizes % 2**31 + 0.5) / 2**31))
     angle = 2 * np.pi * turns / 2**32
     found = noise.normal(states, 20_000).reshape(2, -1)

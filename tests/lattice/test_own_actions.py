@@ -66,6 +66,7 @@ def test_walkers_start_in_each_of_three_wells():
     assert sorted(system.action.wells) == pytest.approx([-2, 0, 2], abs=0.08)
 
 
+@pytest.mark.long
 def test_wells_that_are_not_mirror_images_are_both_weighed():
     """By the symmetry phi -> 3 - phi, which is not among those that are tried, m averages 1.5."""
 
@@ -78,6 +79,7 @@ def test_wells_that_are_not_mirror_images_are_both_weighed():
     assert_agrees(draws.estimate("magnetization"), 1.5, within=0.03)
 
 
+@pytest.mark.long
 def test_there_is_no_correlation_length_along_an_axis_that_is_not_periodic():
     known = ff.Phi4(shape=(6, 2), convention="standard", m2=1, lam=0, boundary=("open", "periodic"))
     chains = ff.local_mcmc(ff.Lattice(shape=(6, 2), action=known.action), draws=6400, chains=64)
@@ -85,6 +87,7 @@ def test_there_is_no_correlation_length_along_an_axis_that_is_not_periodic():
     assert_agrees(chains.estimate("magnetization_squared"), 1 / 12, within=0.005)
 
 
+@pytest.mark.long
 def test_a_gaussian_with_no_symmetry_at_all():
     """Anisotropy, a diagonal link, random masses and a field."""
     sites = torch.eye(20).double().view(20, 5, 4)
@@ -105,6 +108,7 @@ def test_a_gaussian_with_no_symmetry_at_all():
     assert_agrees(draws.estimate("schwinger_dyson"), 1, within=0.01)
 
 
+@pytest.mark.long
 def test_a_run_gives_what_phi4_does_and_is_read_without_running_the_code(tmp_path):
     known = catalogue("lattice_8x8")
     (tmp_path / "model.py").write_text(MODEL + f"\nopen({str(tmp_path / 'ran')!r}, 'a').close()\n")

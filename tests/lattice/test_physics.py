@@ -42,6 +42,7 @@ def critical():
     return ff.local_mcmc(catalogue("lattice_8x8"), draws=256_000, keep_configurations=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "draws"), [("lattice_14x14", 64_000), ("lattice_8x8x8", 48_000)])
 def test_clusters_reproduce_the_references(name, draws):
     samples = ff.local_mcmc(catalogue(name), kernel="cluster", draws=draws)
@@ -61,6 +62,7 @@ def test_clusters_with_a_field_or_walls_against_quadrature(system):
     assert_agrees(samples.estimate("schwinger_dyson"), 1, within=0.03)
 
 
+@pytest.mark.long
 def test_clusters_do_not_depend_on_the_number_of_threads():
     before, series = torch.get_num_threads(), []
     try:
@@ -73,6 +75,7 @@ def test_clusters_do_not_depend_on_the_number_of_threads():
     np.testing.assert_allclose(*series, atol=1e-4)
 
 
+@pytest.mark.long
 def test_the_free_fields_correlations(free_draws):
     side, mass = SHAPE[1], 2 * math.asinh(math.sqrt(M2) / 2)
     exact = {"correlation_length": M2**-0.5, "pole_mass": mass, "effective_mass.2": mass}
@@ -86,6 +89,7 @@ def test_the_free_fields_correlations(free_draws):
         assert_agrees(free_draws.estimate(name), value, within=0.02)
 
 
+@pytest.mark.long
 def test_the_effective_mass_and_its_error_match_pyerrors(critical):
     fields = critical.configurations.double()
     slices = torch.stack([fields.sum(2), fields.sum(3)])
@@ -112,6 +116,7 @@ def test_reweighting_weighted_draws(free_draws):
     assert_agrees(ff.free_energy_difference(free_draws, nearby), change, within=0.003)
 
 
+@pytest.mark.long
 def test_reweighting_chains_in_the_quartic_coupling(critical):
     other = catalogue("lattice_8x8").model_copy(update={"lam": 6.3})
     moved, direct = ff.reweight(critical, other), ff.local_mcmc(other, draws=256_000, seed=1)
@@ -122,6 +127,7 @@ def test_reweighting_chains_in_the_quartic_coupling(critical):
     assert_agrees(ff.free_energy_difference(critical, other), -back.value, back.error, within=0.002)
 
 
+@pytest.mark.long
 def test_poor_overlap_is_withheld_but_two_flows_bridge_it(free_draws, device):
     far = free(m2=3)
     assert "overlap is poor" in ff.free_energy_difference(free_draws, far).reason
@@ -172,6 +178,7 @@ def test_weights_carried_from_a_smaller_lattice_beat_a_fresh_start(device):
     assert large.model_copy(update={"shape": (64, 64)}).system.recipe.smaller().shape == (32, 32)
 
 
+@pytest.mark.long
 def test_a_free_energy_difference_allows_for_a_shared_seed(device):
     """With the same random numbers and nearly the same flow, most of the error cancels."""
     flow, nearby = ff.train(free(), steps=5, device=device), free(m2=0.37)
@@ -188,6 +195,7 @@ def test_a_free_energy_difference_allows_for_a_shared_seed(device):
     assert 2 * paired < independent < unpaired
 
 
+@pytest.mark.long
 def test_reweighting_keeps_a_state_in_doubt(tilted_chain, chain_flow):
     draws = ff.neural_is(tilted_chain, chain_flow, draws=20_000)
     log_weight, rare = draws.chunks[0]["log_weight"], draws.chunks[0]["series/population.plus"]
@@ -198,6 +206,7 @@ def test_reweighting_keeps_a_state_in_doubt(tilted_chain, chain_flow):
     assert np.isnan(profile.value).tolist() == [False, True]
 
 
+@pytest.mark.long
 def test_an_edge_whose_run_has_not_converged_is_withheld(monkeypatch):
     forces = MeanForce.forces
     monkeypatch.setattr(MeanForce, "forces", lambda job: forces(job) + np.arange(2)[:, None, None])

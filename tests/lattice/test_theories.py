@@ -9,6 +9,7 @@ import torch
 from helpers import assert_agrees, catalogue, reference, seeded, slow
 
 import fieldflow as ff
+from fieldflow.core.estimate import Withheld
 
 FREE = [
     ((5, 4), ("antiperiodic", "open"), 1, 0.0),
@@ -36,6 +37,7 @@ def test_the_action_and_its_modes_for_each_boundary(boundary, side):
     torch.testing.assert_close(basis.inverse(modes)[0], torch.eye(system.dim).double())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("shape", "boundary", "components", "h"), FREE)
 def test_free_fields(shape, boundary, components, h):
     system = free(shape, boundary, components, h)
@@ -67,6 +69,7 @@ def test_reweighting_does_not_mix_up_the_two_meanings_of_longitudinal():
         moved.estimate("transverse_structure_factor.0")
 
 
+@pytest.mark.long
 def test_an_interacting_vector_field_agrees_with_clusters():
     system = ff.Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=3, components=3)
     draws = ff.neural_is(system, ff.train(system, steps=120), draws=30_000)
@@ -93,6 +96,7 @@ def test_only_fields_with_walls_get_them():
     assert pickle.loads(pickle.dumps(catalogue("lattice_32x4").system)).dim == 128
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("system", "steps"),
     [
@@ -120,6 +124,7 @@ def test_the_flow_alone_gives_the_susceptibility_of_a_strip():
         assert_agrees(draws.estimate(name), *known, within=0.1)
 
 
+@pytest.mark.long
 def test_the_interface_tension_of_a_ring(tmp_path):
     (config := tmp_path / "ring.yaml").write_text(
         "system: {kind: phi4, shape: [8], convention: standard, m2: -1.5, lambda: 0.6}\n"
@@ -130,8 +135,22 @@ def test_the_interface_tension_of_a_ring(tmp_path):
     periodic, twisted = (exact_lattices.ring_log_z(8, -1.5, 0.6, sign) for sign in (1, -1))
     for name in ("periodic", "antiperiodic"):
         results = ff.run(config, tmp_path / name, [f"system.boundary={name}"], quiet=True)
-        exact = periodic - twisted + np.log(8)
+        exact = np.log(8 / np.arctanh(np.exp(twisted - periodic)))
         assert_agrees(results.estimates["interface_tension"], exact, within=0.01)
+
+
+def test_the_interface_tension_does_not_depend_on_how_many_walls_fit():
+    """The longest ring holds several, so a wall's cost is there far below 1 kT."""
+    found = []
+    for length in (16, 24, 32):
+        ring = ff.Phi4(shape=(length,), convention="standard", m2=-1.5, lam=0.6)
+        tension = ring.comparisons()["interface_tension"].corrected
+        log_z = [exact_lattices.ring_log_z(length, -1.5, 0.6, sign) for sign in (1, -1)]
+        found.append(tension(log_z[1] - log_z[0]))
+    assert log_z[0] - log_z[1] < 0.5
+    assert found == pytest.approx([found[0]] * 3, abs=1e-6)
+    with pytest.raises(Withheld, match="no interface"):
+        tension(0.01)
 
 
 @pytest.mark.parametrize(

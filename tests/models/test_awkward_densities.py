@@ -36,6 +36,7 @@ def on_circles(log_prob, angles, others=0, low=0.0, **keys):
     return Quick(log_prob=log_prob, dim=angles + others, bounds=bounds, periodic=periodic, **keys)
 
 
+@pytest.mark.long
 def test_skewed_factors_far_from_the_origin_give_their_answers():
     samples = solved(Quick(log_prob=faults.log_gamma, dim=8), 60, ff.flow_mcmc)
     assert_agrees(samples.estimate("log_z"), 8 * math.log(0.6), within=0.01)
@@ -59,6 +60,7 @@ def test_a_skewed_mode_is_found_at_any_scale_and_origin(powers, origin, dim, gra
     assert (modes.matrices[0].norm(dim=0) / scales / 0.533).log().abs().max() < 0.3
 
 
+@pytest.mark.long
 def test_differences_stand_in_where_autograd_gives_nan():
     system = Quick(log_prob=faults.nan_gradient, dim=2)
     points = torch.tensor([[-1.5, 0.5], [1.0, 2.0]], dtype=torch.float64)
@@ -76,6 +78,7 @@ def test_differences_stand_in_where_autograd_gives_nan():
     assert_agrees(ff.local_mcmc(system, draws=3200).estimate("x.0"), first / z, within=0.04)
 
 
+@pytest.mark.long
 def test_a_strip_runs_from_its_starting_point(tmp_path):
     (config := tmp_path / "run.yaml").write_text(
         f"system: {{kind: python, log_prob: '{SCRIPT}:strip', dim: 2, starting_points: [0.6, 0]}}\n"
@@ -85,6 +88,7 @@ def test_a_strip_runs_from_its_starting_point(tmp_path):
     assert_agrees(log_z, math.log(norm.cdf(0.7) - norm.cdf(0.5)), within=0.01)
 
 
+@pytest.mark.long
 def test_a_mode_on_a_hard_edge_is_one_mode():
     system = Quick(log_prob=faults.half_plane, dim=2)
     assert len(system.survey.modes) == 1
@@ -143,6 +147,7 @@ def test_broad_and_narrow_angles_on_their_seams_with_another_coordinate():
     assert_agrees(samples.estimate("x.6"), 50 + 0.01 * iv(1, 2) / iv(0, 2), within=3e-4)
 
 
+@pytest.mark.long
 def test_chains_start_on_each_side_of_a_seam_by_its_weight():
     """The window tilts the two sides in opposite ways, so equal numbers would shift the mean."""
     observables = {"offset": lambda x: 20 * (x - 0.35).sin().mean(1)}

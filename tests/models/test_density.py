@@ -51,6 +51,7 @@ def test_distant_modes_of_unlike_widths_are_found(sampler):
     assert_agrees(samples.estimate("delta_f.low"), math.log(60), within=0.1)
 
 
+@pytest.mark.long
 def test_chains_that_cannot_leave_their_modes_are_withheld():
     system = ff.Density(log_prob=lambda x: -2 * (x.abs() - 9).square().sum(1), dim=1)
     assert "disagree" in ff.local_mcmc(system, draws=3200).estimate("x.0").reason
@@ -76,6 +77,7 @@ def test_bounds_and_a_periodic_coordinate_whose_mode_is_on_the_seam(sampler):
         assert_agrees(samples.estimate(name), exact, within=0.02)
 
 
+@pytest.mark.long
 def test_a_narrow_mode_on_a_seam_is_found_on_both_sides():
     def log_prob(x):
         narrow = 400 * (x[:, 0].cos() - 1) - 200 * (x[:, 1:] - 2).square().sum(1) + 25
@@ -89,6 +91,7 @@ def test_a_narrow_mode_on_a_seam_is_found_on_both_sides():
     assert sorted(narrow.div(math.pi).round().tolist()) == [-1, 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", ["local_mcmc", "neutra_mcmc"])
 def test_each_local_chain_sees_both_sides_of_a_seam(sampler):
     """The mode is cut in two, and the halves lie a turn apart. Its sine has a mean of zero."""
@@ -132,6 +135,7 @@ def test_a_function_with_float32_constants_and_strict_checks():
     assert_agrees(samples.estimate("log_z"), LOG_ROOT_TWO_PI - math.log(2), within=0.01)
 
 
+@pytest.mark.long
 def test_the_latent_space_of_a_generator():
     generator, discriminator = torch.nn.Linear(2, 5), torch.nn.Linear(5, 1)
     with torch.no_grad():
@@ -171,6 +175,7 @@ def test_a_faulty_function_is_pointed_at(body, message, tmp_path):
         ff.run(config, tmp_path / "run", quiet=True)
 
 
+@pytest.mark.long
 def test_a_run_keeps_the_users_code_and_reading_it_runs_none(tmp_path):
     (source := tmp_path / "source").mkdir()
     (source / "my_widths.py").write_text("WIDTH = 2.0\n")

@@ -57,6 +57,7 @@ def test_a_divergent_integral_is_named(dim, log_prob, options, direction):
     assert direction in flaw
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("dim", "log_prob", "options"),
     [

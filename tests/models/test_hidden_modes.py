@@ -38,6 +38,7 @@ def test_a_spike_and_slab_gives_its_answers():
         assert_agrees(samples.estimate("square"), 0.52, within=0.01)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("dim", "parts", "gradient"),
     [
@@ -70,6 +71,7 @@ def test_heavy_and_curved_tails_are_not_taken_for_modes(dim, log_prob):
     assert len(ff.Density(log_prob=log_prob, dim=dim).survey.modes) == 1
 
 
+@pytest.mark.long
 def test_a_checkpoint_for_other_modes_is_known_to_be_outdated():
     one, two = mixture(8, [(1, 1.0, 0)]), mixture(8, [(0.5, 1.0, 0), (0.5, 0.1, 0)])
     stored = one.system.recipe.build(torch.zeros(1, 8)).state_dict()
@@ -77,6 +79,7 @@ def test_a_checkpoint_for_other_modes_is_known_to_be_outdated():
         two.system.recipe.build(torch.zeros(1, 8)).load_state_dict(stored)
 
 
+@pytest.mark.long
 def test_a_mode_hidden_in_a_named_state_is_found_however_light():
     centre = torch.tensor([14.0, 0, 0, 0, 0, 0])
     states = {"near": lambda x: x[:, 0] < 10, "far": lambda x: x[:, 0] > 10}
@@ -86,6 +89,7 @@ def test_a_mode_hidden_in_a_named_state_is_found_however_light():
     assert_agrees(samples.estimate("delta_f.far"), exact, within=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("gradient", [True, False])
 def test_only_a_state_that_is_shown_to_be_a_tail_gets_a_starting_point(gradient):
     states = {

@@ -54,6 +54,7 @@ def test_sliced_distances_match_scipy_and_see_a_stuck_chain():
     assert found.total_variation[1] == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.long
 def test_the_mixing_bound_of_a_gaussian():
     system = ff.Gaussian(dim=16, variances=(1, 1))
     flow = ff.train(ff.Gaussian(dim=16, variances=(1.21, 1.21), t=0.5))

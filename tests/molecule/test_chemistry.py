@@ -86,6 +86,7 @@ def test_what_only_looks_unassigned_is_accepted(smiles):
     assert from_smiles(smiles).dim == 3 * embedded(smiles).GetNumAtoms() - 6
 
 
+@pytest.mark.long
 def test_an_sdf_file_as_users_save_it(tmp_path):
     def load(name, data):
         (tmp_path / name).write_bytes(data)

@@ -77,6 +77,7 @@ def write_pose(path, smiles, torsions):
     Chem.MolToMolFile(Chem.RenumberAtoms(pose, order), path)
 
 
+@pytest.mark.long
 def test_a_pose_without_hydrogens_gets_their_best_directions(tmp_path):
     acid = Chem.AddHs(Chem.MolFromSmiles(ACID))
     for seed in range(3):
@@ -109,6 +110,7 @@ def table(results):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.long
 def test_populations_are_those_of_the_torsions_thirds(pentane):
     """The windows know nothing of minima or symmetry: each labelling is added here by hand."""
 
@@ -143,6 +145,7 @@ def test_populations_are_those_of_the_torsions_thirds(pentane):
     )
 
 
+@pytest.mark.long
 def test_each_row_has_its_minimum_as_a_structure(pentane):
     records = list(Chem.SDMolSupplier(pentane.folder / "conformers.sdf", removeHs=False))
     ends = [AllChem.MMFFOptimizeMoleculeConfs(record, mmffVariant="MMFF94s") for record in records]
@@ -154,6 +157,7 @@ def test_each_row_has_its_minimum_as_a_structure(pentane):
     assert "The molecule" in page and "Conformers" in page
 
 
+@pytest.mark.long
 def test_more_draws_keep_the_basins_and_reach_a_goal(pentane, tmp_path):
 
     folder = shutil.copytree(pentane.folder, tmp_path / "copy")
@@ -164,6 +168,7 @@ def test_more_draws_keep_the_basins_and_reach_a_goal(pentane, tmp_path):
     np.testing.assert_array_equal(before.centres, after.centres)
 
 
+@pytest.mark.long
 def test_a_rigid_molecule_has_one_conformer_and_a_solvation_free_energy(tmp_path):
     asked = (
         "estimates: [solvation_free_energy_kcal_mol, population.conformer_1, delta_f.conformer_2]"

@@ -42,11 +42,13 @@ def worst_drift(temperature):
     return (change.mean(0) / change.std(0)).abs().max() * math.sqrt(CHAINS)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("temperature", [1.0, 2.5])
 def test_exact_draws_stay_exact(temperature):
     assert worst_drift(temperature) < 4
 
 
+@pytest.mark.long
 def test_trap_a_test_that_keeps_the_jacobian(monkeypatch):
     log_jacobian = Coordinates.log_jacobian
     step = type(BEADS.system.kernels.own(CPU)["dynamics"]).step

@@ -129,6 +129,7 @@ def test_an_energy_does_not_depend_on_its_batch_or_threads():
     assert (energies[1::37] == alone).all()
 
 
+@pytest.mark.long
 def test_other_forces_go_through_openmm():
     system = system_from("amber96.xml", "implicit/gbn.xml")
     force = openmm.CustomTorsionForce("3 * sin(theta)")

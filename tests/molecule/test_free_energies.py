@@ -120,6 +120,7 @@ def assert_thermodynamics(samples, exact, state, interval, within):
         assert_agrees(samples.estimate(f"{name}_kcal_mol.{state}"), value / 4.184, within=within)
 
 
+@pytest.mark.long
 def test_another_temperature_needs_no_configurations(flow):
     samples, exact = ff.neural_is(BEADS, flow, draws=40_000), Exact(360)
     hot = ff.reweight(samples, temperature=360)
@@ -132,6 +133,7 @@ def test_another_temperature_needs_no_configurations(flow):
         ff.reweight(samples, altered([EXTRA_TERM]))
 
 
+@pytest.mark.long
 def test_another_force_field_at_another_temperature(samples):
     change = {"terms": [EXTRA_TERM], "stiffness": 2.4e5}
     moved, exact = ff.reweight(samples, altered(**change, temperature=320)), Exact(320, **change)
@@ -178,6 +180,7 @@ def test_the_errors_of_enthalpy_and_entropy_match_their_scatter(draws):
     assert np.std(deviations, 0) == pytest.approx(1, abs=3 / math.sqrt(100))
 
 
+@pytest.mark.long
 def test_poor_overlap_is_withheld_but_two_runs_bridge_it(draws, device):
     assert "overlap is poor" in ff.reweight(draws, temperature=1500).estimate("energy").reason
     soft = altered(stiffness=4e4)
@@ -187,6 +190,7 @@ def test_poor_overlap_is_withheld_but_two_runs_bridge_it(draws, device):
     assert_agrees(ff.free_energy_difference(draws, theirs), exact, within=0.02)
 
 
+@pytest.mark.long
 def test_a_part_that_the_draws_miss_is_judged_by_its_new_weight(draws):
     """The flow is made to lack long bonds. They are rare, until the new potential favours them."""
     lengths, shares, chunks = draws.coverage.probes["series/bond"], draws.coverage.shares, []
@@ -205,6 +209,7 @@ def test_a_part_that_the_draws_miss_is_judged_by_its_new_weight(draws):
         assert (failure and failure.cause) in causes
 
 
+@pytest.mark.long
 def test_a_stand_in_for_a_machine_learned_potential(samples):
     model, exact = StandIn(altered([EXTRA_TERM])), Exact(terms=[EXTRA_TERM])
     moved = ff.reweight(samples, system=model.system, configurations=6000)
@@ -220,6 +225,7 @@ def test_a_stand_in_for_a_machine_learned_potential(samples):
     assert model.calls == calls
 
 
+@pytest.mark.long
 def test_a_system_that_cannot_be_used_gives_the_reason(draws):
     def outcome(model):
         return ff.reweight(draws, model.system, configurations=1000)
@@ -278,6 +284,7 @@ def test_like_atoms_may_be_labelled_either_way():
     require_same_molecule(amide, other)
 
 
+@pytest.mark.long
 def test_the_table_of_temperatures(draws, chains, tmp_path):
     rules = {f"slice_{n}": between(150 + 10 * n, 160 + 10 * n) for n in range(6)}
     rules = {"never": lambda recorded: recorded["bond"] > 1} | rules | {"last": between(0, 90)}

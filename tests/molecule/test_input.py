@@ -69,6 +69,7 @@ def test_real_files_are_refused_by_cause(name, keys, cause):
         load(SHARED / name, **keys)
 
 
+@pytest.mark.long
 @needs_shared
 def test_what_was_understood():
     understood = load(SHARED / "ala3_charmm.pdb", **CHARMM).describe()
@@ -94,6 +95,7 @@ def test_hydrogens_are_added_the_same_way_each_time(tmp_path):
     assert "(L)" in first.describe()["stereocentres"]
 
 
+@pytest.mark.long
 def test_files_as_people_save_them(tmp_path):
     expected = load(**A14).describe()["energy"]
     lines = [line[:66] for line in atom_lines()]
@@ -156,6 +158,7 @@ def test_bad_keys(change, cause):
         ff.load_config(ROOT / "configs/alanine_dipeptide.yaml", [change])
 
 
+@pytest.mark.long
 def test_a_lattice_run_imports_no_chemistry():
     script = (
         "import sys, fieldflow as ff; ff.run; ff.load_config('configs/quickstart.yaml');"
@@ -188,6 +191,7 @@ def test_a_residue_name_sets_its_protonation(residue, charge, tmp_path):
     assert f"charge {charge}:" in load(tmp_path / "asp.pdb", **A14).describe()["system"]
 
 
+@pytest.mark.long
 @needs_shared
 def test_a_force_field_with_patches():
     molecule = load(SHARED / "ala3_charmm.pdb", force_field=["charmm36.xml"])

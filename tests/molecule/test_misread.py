@@ -271,6 +271,7 @@ def test_what_amber_s_reader_would_misread(changes, cause, tmp_path):
     assert cause in problem
 
 
+@pytest.mark.long
 def test_a_stored_run_with_misread_input_opens_but_does_not_resume(tmp_path):
     fixture = ROOT / "tests/fixtures/format_1/molecule"
     shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)

@@ -28,6 +28,7 @@ def first_use(molecule):
     return points, molecule.system.explorer.images(points), molecule.system.recipe.build(points)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize(
     "build",
@@ -102,6 +103,7 @@ def test_copies_give_the_same_density(build, tmp_path):
         assert other.describe() == molecule.describe()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("build", [from_top, slow(from_xml)])
 def test_a_process_pool(build, tmp_path):
     molecule = build(tmp_path)

@@ -42,6 +42,7 @@ def chairs(molecule, points, ring=range(6)):
     return (signs.sum(0) / 6).trunc().int().tolist()
 
 
+@pytest.mark.long
 def test_both_chairs_of_a_chiral_ring_take_turns_with_the_twist_boats():
     molecule = build(SIX, fluorines=[(0, 0), (0, 1), (2, 0)])
     points = starts(molecule, 64)
@@ -54,6 +55,7 @@ def test_both_chairs_of_a_chiral_ring_take_turns_with_the_twist_boats():
     assert found.count(1) >= 4
 
 
+@pytest.mark.long
 def test_two_rings_start_in_every_pair_of_chairs():
     molecule = build([*SIX, (0, 6), *((a + 6, b + 6) for a, b in SIX)])
     points = settled(molecule, 64)
@@ -61,6 +63,7 @@ def test_two_rings_start_in_every_pair_of_chairs():
     assert set(pairs) >= {(1, 1), (1, -1), (-1, 1), (-1, -1)}
 
 
+@pytest.mark.long
 def test_fused_rings_have_the_chairs_that_their_junction_allows():
     molecule = build([*SIX, (0, 6), (6, 7), (7, 8), (8, 9), (9, 1)])
     points = starts(molecule, 64)
@@ -69,6 +72,7 @@ def test_fused_rings_have_the_chairs_that_their_junction_allows():
     assert len({pair for pair in pairs if all(pair)}) == (2 if is_cis else 1)
 
 
+@pytest.mark.long
 def test_a_ring_amine_starts_both_ways_up_in_both_chairs():
     molecule = build([*SIX, (0, 6)], {0: 7})
     points = settled(molecule, 64)
@@ -77,6 +81,7 @@ def test_a_ring_amine_starts_both_ways_up_in_both_chairs():
     assert found >= {(1, 1), (1, -1), (-1, 1), (-1, -1)}
 
 
+@pytest.mark.long
 def test_a_chiral_butterfly_starts_in_both_folds():
     """Its urea must pass both benzene rings, and no mirror symmetry would show a missing fold."""
     molecule = ff.Molecule(smiles="C[C@H](F)NC(=O)N1c2ccccc2C=Cc2ccccc12", temperature=300)
@@ -98,6 +103,7 @@ def test_every_form_meets_every_turn_of_the_states(seeds):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("other", "achiral"), [(1, 1), (2, 1), (3, 2)])
 def test_mirror_images_of_cis_and_trans_difluorides(other, achiral):
     found = 0
@@ -152,6 +158,7 @@ def test_a_rare_form_that_is_no_state_gets_its_weight(tmp_path):
     assert abs(found - odds.mean().log()) < 4 * error.hypot(own_error) < 0.25
 
 
+@pytest.mark.long
 def test_a_checkpoint_from_before_ring_forms_goes_on_with_its_own_layers():
     def training(molecule):
         return Training(Setup.of(molecule, 0, "cpu", "auto"), TrainOptions(steps=9), None, "train")
@@ -169,6 +176,7 @@ def test_a_checkpoint_from_before_ring_forms_goes_on_with_its_own_layers():
     assert not resumed.trainer.flow.log_prob(points).equal(before)
 
 
+@pytest.mark.long
 @needs_shared
 def test_nevirapine_settles_in_both_folds_which_mirror_each_other():
     molecule = shared("nevirapine")
@@ -179,6 +187,7 @@ def test_nevirapine_settles_in_both_folds_which_mirror_each_other():
     torch.testing.assert_close(mirrored, -fold)
 
 
+@pytest.mark.long
 def test_walkers_start_in_both_hands_of_a_narrow_hydrogen_bond():
     molecule = ff.Molecule(smiles="NCC1(CC(=O)O)CCCCC1", temperature=300)
     points = starts(molecule, 48)

@@ -20,6 +20,7 @@ def four_beads(device):
     return BEADS.system, ff.train(BEADS.system, steps=300, device=device)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, ff.neutra_mcmc])
 def test_four_beads_against_quadrature(sampler, four_beads):
     samples, delta_f = sampler(*four_beads, draws=64_000, seed=1), BEADS.delta_f
@@ -62,6 +63,7 @@ def test_dipeptide_from_file_to_answer(tmp_path):
     assert ff.load_config(tmp_path / "config.yaml").system.describe() == written["system"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["xtc", "pdb"])
 def test_weighted_trajectories(ending, four_beads, tmp_path):
     samples = ff.neural_is(*four_beads, draws=4000, keep_configurations=True)

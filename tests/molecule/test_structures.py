@@ -64,6 +64,7 @@ def write_frames(molecule, path):
     ff.write_trajectory(samples, path, resample=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("between", [[], ["TER"]])
 def test_hydrogens_last_are_counted_as_in_the_file(between, tmp_path):
     path, order = hydrogens_last(tmp_path, between)
@@ -101,6 +102,7 @@ def test_trajectories_fit_a_file_with_hydrogens_last(ending, tmp_path):
     torch.testing.assert_close(again, molecule.energy(shaken(molecule)), rtol=0, atol=1)
 
 
+@pytest.mark.long
 def test_some_hydrogens_last_and_the_rest_missing(tmp_path):
     lines = [line for line in atom_lines() if line[12:14] != " H" or line[12:16] == " H  "]
     molecule = load(hydrogens_last(tmp_path, lines=lines)[0], **A14)
@@ -132,6 +134,7 @@ def coded(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_insertion_codes_in_labels_and_selections(coded):
     def ends(*numbers):
         return {"d": {"angle": [f"resSeq {number} and name CA" for number in numbers]}}

@@ -24,6 +24,7 @@ def fieldflow(tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
+@pytest.mark.long
 def test_run_writes_the_documented_folder(fieldflow):
     outcome = fieldflow("run", "free.yaml", "--out", "[bold]out")
     assert outcome.exit_code == 0
@@ -44,6 +45,7 @@ def test_run_writes_the_documented_folder(fieldflow):
     assert ff.load_flow(folder / "flow.safetensors").record.steps == 40
 
 
+@pytest.mark.long
 def test_withheld_answers_exit_with_3_and_no_folder_is_overwritten(fieldflow):
     few = ("run", "free.yaml", "--set", "sample.draws=20", "--set", "train.steps=1")
     outcome = fieldflow(*few)
@@ -63,6 +65,7 @@ def test_withheld_answers_exit_with_3_and_no_folder_is_overwritten(fieldflow):
     assert Path("runs/free/results.json").read_text() == written
 
 
+@pytest.mark.long
 def test_a_run_with_no_flow(fieldflow):
     assert fieldflow("run", "free.yaml", "--set", "sample.methods=local_mcmc").exit_code == 0
     assert json.loads(Path("runs/free/results.json").read_text())["flow"] is None
@@ -85,6 +88,7 @@ def test_what_cannot_fit_in_memory_is_refused_before_it_is_tried(fieldflow, chan
     assert not Path("runs").exists()
 
 
+@pytest.mark.long
 def test_check_as_a_module(fieldflow):
     command = [sys.executable, "-m", "fieldflow", "check", "free.yaml"]
     assert "J = 1, A = 2.5, B = 0" in subprocess.check_output(command, text=True)

@@ -66,6 +66,7 @@ def test_two_ranks_reproduce_a_reference_and_survive_the_death_of_one(tmp_path):
         )
 
 
+@pytest.mark.long
 def test_two_ranks_obey_a_signal_while_the_leader_works_alone(tmp_path):
     (tmp_path / "rank.py").write_text(SLOW_LEADER)
     command = [*TORCHRUN[:-2], "rank.py", ROOT / "configs/quickstart.yaml"]
@@ -96,6 +97,7 @@ def submit(tmp_path):
     return submit
 
 
+@pytest.mark.long
 def test_the_slurm_job_requeues_itself_until_the_run_ends(submit, tmp_path):
     changes = ["train={steps: 20}", "sample.methods=neural_is", "estimates=log_z"]
     arguments = [f"--set={change}" for change in (*changes, "wall_seconds=1e-3")]

@@ -28,7 +28,7 @@ molecule = ["train.steps=1", "sample={methods: neural_is, draws: 100, chains_if_
 for name, changes in (("quickstart", lattice), ("alanine_dipeptide", molecule)):
     ff.run(f"{sys.argv[1]}/{name}.yaml", name, [*changes, "device=cpu"])
     ff.write_report(name)
-assert "fieldflow.lattice.sweeps" in sys.modules
+assert "fieldflow.lattice.compiled.sweeps" in sys.modules
 """
 
 
@@ -42,6 +42,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.long
 def test_runs_and_reports_need_no_writable_install_or_home(tmp_path):
     # Root obeys permissions once it has given up the capability to override them.
     drop = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)

@@ -175,6 +175,7 @@ def test_a_flow_is_carried_only_within_one_molecule(write):
         listed(write("run.yaml", LIBRARY), isomers)
 
 
+@pytest.mark.long
 def test_a_bad_first_record_gets_a_row_and_the_rest_go_on(write, tmp_path, tasks):
     name = '=1+1, "[bold]<b>x'
     library = write("compounds.sdf", sdf((name, "[Na+].[Cl-]"), ("methane", "C")))
@@ -218,6 +219,7 @@ def test_scanned_files_are_copied_and_cannot_change(write, tmp_path, tasks):
         ff.resume(out)
 
 
+@pytest.mark.long
 def test_a_scan_over_names_stops_on_time_resumes_and_extends(write, tmp_path, tasks, capsys):
     config, out = write("run.yaml", FIELDS), tmp_path / "out"
     with pytest.raises(ff.Stopped, match=r"^reached wall_seconds.*0 of 4 points are done. Cont"):
@@ -245,6 +247,7 @@ def test_a_scan_over_names_stops_on_time_resumes_and_extends(write, tmp_path, ta
     assert [name for name in table(out)[0] if name in many] == list(many)
 
 
+@pytest.mark.long
 def test_a_point_that_crashes_its_worker_costs_only_itself(write, tmp_path):
     write("densities.py", DENSITIES)
     functions = [f"densities.py:{name}" for name in ("crashes", "raises")]

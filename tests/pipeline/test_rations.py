@@ -25,6 +25,7 @@ def draws_of(results):
     return [results.methods[name].draws for name in ("neural_is", "flow_mcmc", "neutra_mcmc")]
 
 
+@pytest.mark.long
 def test_chains_beside_a_good_flow_are_short_until_draws_are_given(tmp_path):
     results = run(tmp_path, SYSTEM % 0.05 + "train: {steps: 40}")
     assert draws_of(results) == [12_800, 9600, 6400]
@@ -35,6 +36,7 @@ def test_chains_beside_a_good_flow_are_short_until_draws_are_given(tmp_path):
     assert draws_of(ff.resume(results.folder, ["sample.draws=12800"], quiet=True)) == [12_800] * 3
 
 
+@pytest.mark.long
 def test_they_get_their_full_length_if_an_answer_is_withheld(tmp_path):
     """The field leaves the state minus as a far tail, which no sampler reaches."""
     results = run(tmp_path, SYSTEM % 2 + "train: {steps: 40}")

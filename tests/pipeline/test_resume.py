@@ -68,6 +68,7 @@ def test_a_run_that_is_terminated_killed_twice_and_moved_ends_like_an_unbroken_o
     assert steps == sorted(steps)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
 def test_other_signals_stop_a_run_too(name, config):
     out = config.with_name("run")
@@ -78,6 +79,7 @@ def test_other_signals_stop_a_run_too(name, config):
     assert name in ff.load_run(out).status
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("source", "changes"),
     [
@@ -108,6 +110,7 @@ def test_stops_in_every_stage_change_nothing(source, changes, config, monkeypatc
         assert np.array_equal(ours.configurations, theirs.configurations)
 
 
+@pytest.mark.long
 def test_the_time_limit_stops_a_run_but_lets_it_advance(config):
     with pytest.raises(ff.Stopped, match="wall_seconds"):
         ff.run(config, out := config.with_name("run"), [*SHORT, "wall_seconds=1e-3"], quiet=True)
@@ -115,6 +118,7 @@ def test_the_time_limit_stops_a_run_but_lets_it_advance(config):
     assert ff.resume(out, ["wall_seconds=null"], quiet=True).flow.steps == 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "files",
     [
@@ -135,6 +139,7 @@ def test_damage_is_found_and_made_good(files, how, finished, capsys):
     assert numbers(finished) == before
 
 
+@pytest.mark.long
 def test_a_full_disk_stops_the_run_and_loses_nothing(config):
     whole, out = config.with_name("whole"), config.with_name("run")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -150,6 +155,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(config):
     assert numbers(out) == numbers(whole)
 
 
+@pytest.mark.long
 def test_a_finished_run_extends_to_more_draws_and_methods(finished):
     before = ff.load_run(finished).samples["flow_mcmc"].series["magnetization"]
     more = ["sample.draws=40000", "sample.methods=[neural_is, flow_mcmc, local_mcmc]"]
@@ -172,6 +178,7 @@ def test_a_stopped_run_can_be_cut_short(config):
     assert results.methods["neural_is"].draws == 20_000
 
 
+@pytest.mark.long
 def test_draws_that_have_no_checkpoint_are_set_aside_and_a_strangers_folder_is_refused(finished):
     chunk = (finished / "samples/neural_is/000000.npz").read_bytes()
     shutil.rmtree(finished / "checkpoints")
@@ -182,6 +189,7 @@ def test_draws_that_have_no_checkpoint_are_set_aside_and_a_strangers_folder_is_r
         ff.resume(finished.parent)
 
 
+@pytest.mark.long
 def test_changed_physics_is_refused(finished):
     text = (finished / "config.yaml").read_text()
     changes = ("system.m2=2", "seed=1", "precision=float64", "sample.flow_mcmc.move=isir")
@@ -220,6 +228,7 @@ def test_a_molecule_run_holds_its_inputs_with_their_includes(tmp_path):
         ff.resume(out)
 
 
+@pytest.mark.long
 def test_a_run_to_a_precision(config):
     goals = [*SHORT, "sample.errors={magnetization: 0.001}"]
     results = ff.run(config, config.with_name("met"), goals, quiet=True)
@@ -231,6 +240,7 @@ def test_a_run_to_a_precision(config):
     assert "did not reach" in capped.notes[0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("budget", "steps"), [("train=null", 0), ("train.steps=5", 5)])
 def test_a_run_starts_from_a_trained_flow(budget, steps, finished, config):
     changes = [*SHORT, budget, "flow=run/flow.safetensors"]

@@ -23,6 +23,7 @@ def config(tmp_path):
     return path
 
 
+@pytest.mark.long
 def test_a_scan_stops_moves_extends_and_gives_one_table(config, tmp_path, monkeypatch):
     looks, out = itertools.count(1), tmp_path / "moved"
     monkeypatch.setattr(Supervisor, "_alarms", lambda _: (15 * (next(looks) in (5, 30)), False))
@@ -69,6 +70,7 @@ def test_a_bad_point_is_refused_before_any_is_run(config, change, message):
         ff.load_config(config, [change])
 
 
+@pytest.mark.long
 def test_a_run_writes_its_curves_and_effective_potential(config, tmp_path):
     changes = ["scan={}", "system.shape=[4, 3]", "system.m2=1", "effective_potential.steps=30"]
     results = ff.run(config, tmp_path / "run", changes, quiet=True)

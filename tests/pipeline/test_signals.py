@@ -67,6 +67,7 @@ def after_call(monkeypatch, owner, name, action, number=1):
     monkeypatch.setattr(owner, name, patched)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("owner", "name", "call", "message"),
     [
@@ -120,6 +121,7 @@ def test_a_signal_lets_a_write_finish(config, tmp_path, monkeypatch):
     assert ff.load_run(tmp_path).flow.record.steps == 6
 
 
+@pytest.mark.long
 def test_a_run_works_outside_the_main_thread(config, unbroken, tmp_path):
     with ThreadPoolExecutor() as pool:
         assert numbers(pool.submit(ff.run, config, tmp_path).result().folder) == unbroken

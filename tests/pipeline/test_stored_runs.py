@@ -1,6 +1,8 @@
 """Reading a run folder: the estimation API, exports and the report."""
 
 import html.parser
+import json
+import shutil
 import tracemalloc
 
 import arviz_stats
@@ -31,6 +33,7 @@ def run(config):
     return ff.load_run(ff.run(config, config.with_name(HOSTILE), quiet=True).folder)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["neural_is", "flow_mcmc"])
 def test_stored_samples_give_the_results_and_new_observables(run, method):
     samples = run.samples[method]
@@ -88,3 +91,14 @@ def test_memory_stays_flat_as_draws_grow_tenfold(config):
             tracemalloc.stop()
 
     assert peak(3_000_000) - peak(300_000) < 8 * 2_700_000, "not even one series is held"
+
+
+def test_stored_samples_withhold_what_the_run_overruled(run, tmp_path):
+    results = shutil.copytree(run.folder.path, tmp_path / "copy") / "results.json"
+    content = json.loads(results.read_text())
+    verdict = {"value": None, "error": None, "reason": "they disagree", "cause": "disagreement"}
+    content["methods"]["flow_mcmc"]["estimates"]["log_z"] = verdict
+    results.write_text(json.dumps(content))
+    samples = ff.load_run(results.parent).samples
+    assert samples["flow_mcmc"].estimate("magnetization").reason == "they disagree"
+    assert samples["neural_is"].estimate("magnetization").value

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import fieldflow as ff
 from fieldflow.core.estimate import Cause
 from fieldflow.pipeline.advice import advise
@@ -69,6 +71,7 @@ def test_angles_agree_across_the_end_of_their_period():
     assert not results_of(**ends).complete
 
 
+@pytest.mark.long
 def test_chains_with_no_flow_give_no_log_z_and_have_not_failed():
     chains = ff.local_mcmc(ff.Gaussian(dim=2), draws=16_000, progress=False)
     results = results_of(neural_is=(FINE, FINE), local_mcmc=(chains.estimate("log_z"), FINE))

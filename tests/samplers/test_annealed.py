@@ -20,6 +20,7 @@ def test_annealing_rescues_a_flow_too_weak_for_plain_weights(population, moves, 
         assert_agrees(samples.estimate(name), *reference("lattice_8x8")[name], within=0.04)
 
 
+@pytest.mark.long
 def test_a_lost_well_is_caught(tilted_chain, chain_flow):
     flow = copy.deepcopy(chain_flow)
     flow.base.tilt.data.fill_(-10.0)

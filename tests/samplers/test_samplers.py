@@ -25,6 +25,7 @@ def critical(device):
     return system, ff.train(system, steps=300, seed=0, device=device)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_tilted_chain(sampler, tilted_chain, chain_flow):
     samples = sampler(tilted_chain, chain_flow, draws=64_000, seed=1)
@@ -32,6 +33,7 @@ def test_tilted_chain(sampler, tilted_chain, chain_flow):
         assert_agrees(samples.estimate(name), *known, within=0.12 if "delta" in name else 0.01)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc, slow(ff.neutra_mcmc)])
 def test_critical_lattice(sampler, critical):
     samples = sampler(*critical, draws=32_000, seed=1)
@@ -39,6 +41,7 @@ def test_critical_lattice(sampler, critical):
         assert_agrees(samples.estimate(name), *known, within=0.04 if "delta" in name else 0.02)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("sampler", "options"),
     [
@@ -55,6 +58,7 @@ def test_free_field(sampler, options, free):
         assert_agrees(samples.estimate(name), value, within=0.01)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kernel", ["mala", "hmc", "random_walk", "elliptical_slice"])
 def test_free_field_with_no_flow(kernel, device):
     couplings = {"shape": (3, 2), "m2": 0.5, "h": 0.1}
@@ -77,6 +81,7 @@ def test_neutra_stuck_in_its_wells_reports_no_magnetization(tilted_chain, chain_
     assert "no chain moved between plus and minus" in estimate.reason
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("sampler", "reason"), [(ff.neural_is, "lost"), (ff.flow_mcmc, "stuck")])
 def test_a_flow_that_lost_a_well_is_caught(sampler, reason, tilted_chain, chain_flow):
     flow = copy.deepcopy(chain_flow)
@@ -85,6 +90,7 @@ def test_a_flow_that_lost_a_well_is_caught(sampler, reason, tilted_chain, chain_
     assert all(reason in estimate.reason for estimate in estimates.values())
 
 
+@pytest.mark.long
 def test_a_very_rare_well_has_a_free_energy(device):
     # One site, so quadrature is exact. The wells differ by about 20 kT.
     system = ff.Phi4Chain(sites=1, a=0.1, b=0.05, beta=20)
@@ -131,6 +137,7 @@ def test_errors_include_float32_rounding(device):
     assert_agrees(samples.estimate("log_z"), free_field(**couplings)["log_z"], within=0.003)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", [ff.neural_is, ff.flow_mcmc])
 def test_users_observables(sampler, free):
     def site_variance(phi):
@@ -150,6 +157,7 @@ def test_users_observables(sampler, free):
         samples.measure(binder=site_variance)
 
 
+@pytest.mark.long
 def test_seeds_decide_the_draws(free):
     first, same, other = (ff.flow_mcmc(*free, draws=2000, seed=seed) for seed in (1, 1, 2**32 + 1))
     assert np.array_equal(first.log_weight, same.log_weight)

@@ -93,6 +93,7 @@ def test_mbar_agrees_with_pymbar():
     assert found.error == pytest.approx(expected["sigma"][0], rel=0.2)
 
 
+@pytest.mark.long
 def test_errors_match_the_scatter_of_correlated_repeats():
     from scipy.stats import gamma
 
@@ -125,6 +126,7 @@ def test_it_finds_a_ladder_that_crosses_where_local_steps_do_not():
     assert abs(value[1] - math.log(3)) < 4 * math.hypot(*error) < 0.6
 
 
+@pytest.mark.long
 def test_a_ladder_that_is_too_cool_is_withheld():
     """No state is named, and the replicas swap freely within each well."""
     samples = ff.tempering(two_wells(9), draws=3200, temperatures=[1, 1.5])
@@ -132,6 +134,7 @@ def test_a_ladder_that_is_too_cool_is_withheld():
     assert "disagree on x.0" in samples.fault
 
 
+@pytest.mark.long
 def test_a_distant_mode_among_more_modes_than_ladders_is_not_left_out():
     centres = torch.tensor([[6.0 * (i % 5), 6.0 * (i // 5)] for i in range(19)] + [[400.0, 0.0]])
     heights = -0.01 * torch.tensor([*range(19), 8.5])  # the distant one is the tenth heaviest
@@ -143,11 +146,13 @@ def test_a_distant_mode_among_more_modes_than_ladders_is_not_left_out():
     assert "disagree" in ff.tempering(system, draws=3200, temperatures=[1, 2, 4, 9]).fault
 
 
+@pytest.mark.long
 def test_rungs_that_do_not_overlap_are_withheld_by_that_name():
     samples = ff.tempering(ff.Phi4Chain(sites=256), draws=800, temperatures=[1, 30])
     assert "do not overlap" in samples.estimate("magnetization").reason
 
 
+@pytest.mark.long
 def test_a_run_with_a_flow_gives_log_z_and_resumes_exactly(tmp_path, monkeypatch):
     (config := tmp_path / "run.yaml").write_text(
         "system: {kind: phi4, shape: [3, 2], convention: standard, m2: 0.5, lambda: 0, h: 0.1}\n"

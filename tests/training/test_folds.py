@@ -70,6 +70,7 @@ def blind():
     return Flow(StandardNormal(DIM), [Rescale.of(torch.ones(DIM), at(-7))])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", [ff.neural_is, slow(ff.flow_mcmc)])
 def test_the_flow_learns_the_well_that_the_search_finds(taught, sampler):
     samples = sampler(HiddenWell(), taught, draws=20_000)
@@ -77,6 +78,7 @@ def test_the_flow_learns_the_well_that_the_search_finds(taught, sampler):
     assert_agrees(samples.estimate("log_z"), 0, within=0.01)
 
 
+@pytest.mark.long
 def test_only_the_search_shows_that_a_flow_lacks_the_well(blind):
     unsuspecting = ff.neural_is(HiddenWell(ladder=()), blind, draws=5000).estimate("log_z")
     assert_agrees(unsuspecting, math.log(0.7), within=0.01)
@@ -95,6 +97,7 @@ def test_a_search_that_has_not_settled_withholds_everything(taught):
     assert estimate.cause == "unsettled_search"
 
 
+@pytest.mark.long
 def test_more_draws_give_the_search_time_to_settle(taught):
     setup = Setup.of(HiddenWell(ladder=(1, 2, 4, 8, 16)), 0, "cpu", "auto")
     first = ff.neural_is(setup.system.definition, taught, draws=4)
@@ -106,6 +109,7 @@ def test_more_draws_give_the_search_time_to_settle(taught):
     assert "notes/flaw" not in chunks[-1]
 
 
+@pytest.mark.long
 def test_a_stored_flow_hands_its_search_to_the_same_system_only(taught, tmp_path):
     ff.save_flow(taught, tmp_path / "flow.safetensors")
     replicas = ff.load_flow(tmp_path / "flow.safetensors").replicas
@@ -126,6 +130,7 @@ def test_training_with_a_search_resumes_exactly():
     torch.testing.assert_close(first.replicas, second.replicas, rtol=0, atol=0)
 
 
+@pytest.mark.long
 def test_the_search_runs_on_a_gpu():
     with emulated_gpu():
         flow = ff.train(HiddenWell(), steps=12, device="cuda")
@@ -133,6 +138,7 @@ def test_the_search_runs_on_a_gpu():
     assert "search" in samples.coverage.probes["source"]
 
 
+@pytest.mark.long
 def test_peptides_are_searched_from_eight_bonds_that_turn():
     assert "folds" not in catalogue("alanine_tetrapeptide").describe()
     assert "8 rungs to 675 K" in catalogue("alanine_hexapeptide").describe()["folds"]
@@ -156,6 +162,7 @@ def run(monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_a_run_lengthens_chains_that_were_only_too_short(run, taught):
     results = run(taught, 700)
     assert list(results.methods) == ["flow_mcmc"]

@@ -22,6 +22,7 @@ def test_training_learns_the_wells_and_their_weights(chain_flow):
     assert plus.item() == pytest.approx(0.0415, abs=0.015)
 
 
+@pytest.mark.long
 def test_a_step_budget_is_reproducible_and_leaves_global_state_alone():
     before = torch.get_rng_state()
     flows = [ff.train(SMALL, steps=5, seed=seed, device="cpu") for seed in (3, 3, 4)]
@@ -39,6 +40,7 @@ def test_a_time_budget_ends_training(monkeypatch):
     assert 0 < record.steps < 20
 
 
+@pytest.mark.long
 def test_with_no_budget_training_ends_by_itself():
     record = ff.train(SMALL).record
     assert record.stopped_by == "plateau"
@@ -51,6 +53,7 @@ def test_every_scored_configuration_is_counted(monkeypatch):
     assert ff.train(SMALL, steps=5).record.target_evaluations == sum(scored)
 
 
+@pytest.mark.long
 def test_training_goes_on_from_a_copy_of_a_flow(tilted_chain, chain_flow, device):
     before = parameters_to_vector(chain_flow.parameters()).clone()
     nearby = ff.Phi4Chain(sites=64, b=0.02)

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.special import erfinv, ndtr, ndtri
 
+from fieldflow.core.circle import wrap
 from fieldflow.core.flow import Bijection, Part
 from fieldflow.core.indexing import take
-from fieldflow.lattice.gauge.links import TURN, free_angles, links_from, plaquettes, wrapped
+from fieldflow.lattice.gauge.links import TURN, free_angles, links_from, plaquettes
 from fieldflow.lattice.layers.basis import Basis
 
 REACH, BINS = 8.0, 512  # of the table, in standard deviations of the latent
@@ -190,7 +191,7 @@ class Plaquettes(Bijection):
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
         known = x.T[1 : self.volume]
         total = known.sum(0, dtype=torch.float64)
-        angles = torch.cat([known, wrapped(-total).to(x.dtype)[None]])
+        angles = torch.cat([known, wrap(-total).to(x.dtype)[None]])
         first, log_det = self.charges.inverse((total.detach() / TURN).round().long(), x[:, 0])
         field, slopes = self.quantiles.inverse(angles)
         log_scale = take(self.log_scale, self.orbit)
@@ -222,7 +223,7 @@ class Links(Bijection):
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
         links = x.unflatten(1, (2, *self.shape))
-        free, fluxes = wrapped(free_angles(links)), wrapped(plaquettes(links)).flatten(1)
+        free, fluxes = wrap(free_angles(links)), wrap(plaquettes(links)).flatten(1)
         normal, log_slope = to_normal(free[:, :-1])
         z = torch.cat([free[:, -1:], fluxes[:, :-1], normal], 1)
         return z, log_slope.sum(1, dtype=torch.float64)

@@ -6,12 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fieldflow.core.circle import wrap
+
 TURN = 2 * math.pi
-
-
-def wrapped(angles: Tensor) -> Tensor:
-    """To [-pi, pi]. Unlike a remainder, this leaves small angles all their digits."""
-    return angles.sub((angles.detach() / TURN).round(), alpha=TURN)
 
 
 def plaquettes(links: Tensor) -> Tensor:
@@ -30,9 +27,9 @@ def links_from(fluxes: Tensor, free: Tensor) -> Tensor:
     inner, edge, corner = free.split([(rows - 1) * columns, columns, 1], 1)
     inner = inner.unflatten(1, (rows - 1, columns))
     rises = fluxes[:, :-1] - inner + inner.roll(-1, 2)
-    second = wrapped(torch.cat([edge[:, None], rises], 1).cumsum(1))
+    second = wrap(torch.cat([edge[:, None], rises], 1).cumsum(1))
     steps = second[:, 0] - second[:, -1] - fluxes[:, -1]
-    last = wrapped(torch.cat([corner, steps[:, :-1]], 1).cumsum(1))
+    last = wrap(torch.cat([corner, steps[:, :-1]], 1).cumsum(1))
     return torch.stack([torch.cat([inner, last[:, None]], 1), second], 1)
 
 

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from fieldflow.core.circle import wrap
 from fieldflow.core.ensemble import Ensemble, Space
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Composite, Flow
@@ -24,7 +25,7 @@ from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.local import LocalKernel, normal_like, uniform_like
 from fieldflow.lattice.gauge import links as geometry
 from fieldflow.lattice.gauge.layers import Links, Plaquettes
-from fieldflow.lattice.gauge.links import TURN, mean_cosine, plaquettes, wrapped
+from fieldflow.lattice.gauge.links import TURN, mean_cosine, plaquettes
 from fieldflow.lattice.kernels import JumpingHMC
 from fieldflow.lattice.theory import UsersTheory
 
@@ -166,7 +167,7 @@ class U1(UsersTheory):
         )
 
     def _fluxes(self, points: Tensor) -> Tensor:
-        return wrapped(plaquettes(points.unflatten(1, (2, *self.shape))))
+        return wrap(plaquettes(points.unflatten(1, (2, *self.shape))))
 
     def _images(self, points: Tensor) -> dict[str, Tensor]:
         links = torch.cat(self.examples)
@@ -199,7 +200,7 @@ class U1(UsersTheory):
 
         def wound(points: Tensor, generator: torch.Generator) -> Tensor:
             units = (reach * normal_like(points[:, :1], generator)).round()
-            return wrapped(points + units * unit.to(points))
+            return wrap(points + units * unit.to(points))
 
         step = 0.5 * self._spread / self.volume**0.25
         return {"winding": JumpingHMC(self.log_prob, step, coordinates=Composite([]), jump=wound)}

@@ -1,26 +1,8 @@
-"""The smooth scalar nonlinearity of the field flows."""
+"""The nonlinearity of the field flows, on scalars and on vectors."""
 
-import torch
 from torch import Tensor
 
-
-def bend(u: Tensor, log_slope: Tensor) -> tuple[Tensor, Tensor]:
-    """y = asinh(a sinh u) and log dy/du, for a = exp(log_slope).
-
-    The map is odd, with slope a at zero and 1 in the tails. Negating `log_slope` inverts it.
-
-    >>> y, _ = bend(torch.tensor([0.5, -200.0]), torch.tensor(1.0))
-    >>> bend(y, torch.tensor(-1.0))[0]
-    tensor([   0.5000, -200.0000])
-    """
-    # exp(|u|) is factored out of sinh and cosh, which would overflow.
-    sign = torch.ones_like(u).copysign(u.detach())
-    decay = torch.exp(-2 * sign * u)
-    half_slope = 0.5 * log_slope.exp()
-    sinh = half_slope * (1 - decay)
-    cosh = torch.addcmul(decay, sinh, sinh).sqrt()
-    bent = torch.addcmul(u, sign, torch.log(sinh + cosh))
-    return bent, torch.log(half_slope * (1 + decay) / cosh)
+from fieldflow.lattice.compiled.formulas import bend
 
 
 def bend_sites(field: Tensor, log_slope: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,14 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad, silu
 
 from fieldflow.core.flow import Bijection
 from fieldflow.core.indexing import take
+from fieldflow.core.runtime import suits_loops
+from fieldflow.lattice.compiled.formulas import bounded, frames
 from fieldflow.lattice.layers.basis import Basis, as_points, by_site, coordinates
 from fieldflow.lattice.layers.bend import bend_sites
 
@@ -42,6 +46,11 @@ class ParityNet(nn.Module):
         hidden = silu(_linear(bias, torch.cat([weight, -weight]), columns))
         output_weight = torch.cat([self.output_weight, self.output_weight * self.parity], 1)
         return _linear(self.output_bias * self.has_bias, output_weight, hidden, OUTPUT_GAIN)
+
+    def loop_weights(self) -> list[Tensor]:
+        """As the compiled loops take them."""
+        hidden = self.weight @ self.features, self.bias.view(-1), self.tilt.view(-1)
+        return [*hidden, OUTPUT_GAIN * self.output_weight, (self.output_bias * self.has_bias).T]
 
 
 class VectorNet(nn.Module):
@@ -94,35 +103,58 @@ class Coupling(Bijection):
     """
 
     active: Tensor
+    net: Any
     components = 1
 
     def terms(self, columns: Tensor) -> Sequence[Tensor]:
         """c, t, s, a and log w for each active site."""
         raise NotImplementedError
 
+    def wiring(self) -> tuple[Tensor, Tensor, Tensor]:
+        """If it `has_loops`: the parts of their `Wiring`."""
+        raise NotImplementedError
+
+    def loop_weights(self) -> list[Tensor]:
+        return self.net.loop_weights()
+
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        columns = by_site(z, self.components).contiguous()
-        centre, shift, log_scale, log_slope, log_width = self.terms(columns)
-        width = log_width.exp()
-        bent, log_det = bend_sites((take(columns, self.active) - centre) / width, log_slope)
-        moved = torch.addcmul(centre + shift, bent, width * log_scale.exp())
-        return self._replaced(columns, moved, log_det.add(log_scale, alpha=self.components))
+        return self._moved(by_site(z, self.components), inverse=False)
 
     def inverse(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        columns = by_site(x, self.components).contiguous()
-        centre, shift, log_scale, log_slope, log_width = self.terms(columns)
-        width = log_width.exp()
-        bent = (take(columns, self.active) - centre - shift) / (width * log_scale.exp())
-        straight, log_det = bend_sites(bent, -log_slope)
-        moved = torch.addcmul(centre, straight, width)
-        return self._replaced(columns, moved, log_det.sub(log_scale, alpha=self.components))
+        return self._moved(by_site(x, self.components), inverse=True)
 
-    def _replaced(self, columns: Tensor, moved: Tensor, log_det: Tensor) -> tuple[Tensor, Tensor]:
-        return as_points(columns.index_copy(0, self.active, moved)), log_det.sum(0).flatten()
+    def _moved(self, columns: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        if self.has_loops and suits_loops(columns):
+            from fieldflow.lattice.compiled.couplings import FusedCoupling
+
+            if len(columns) < self._least_dim:  # the loops do not check their indices
+                raise IndexError(f"a layer needs {self._least_dim} coordinates, not {len(columns)}")
+            moved, log_det = FusedCoupling.apply(
+                columns, self._wiring, inverse, *self.loop_weights()
+            )
+            return moved.T, log_det.sum(0)
+        columns = columns.contiguous()
+        start, log_before, log_slope, end, log_after = frames(self.terms(columns), inverse)
+        straight = (take(columns, self.active) - start) / log_before.exp()
+        bent, log_det = bend_sites(straight, log_slope)
+        moved = columns.index_copy(0, self.active, torch.addcmul(end, bent, log_after.exp()))
+        log_det = log_det.add(log_after - log_before, alpha=self.components)
+        return as_points(moved), log_det.sum(0).flatten()
+
+    @cached_property
+    def _least_dim(self) -> int:
+        return 1 + max(int(indices.max(initial=0)) for indices in self._wiring[::2])
+
+    @cached_property
+    def _wiring(self) -> tuple[np.ndarray, ...]:
+        kinds = np.uint32, np.float32, np.uint32
+        return tuple(map(np.ascontiguousarray, (t.numpy() for t in self.wiring()), kinds))
 
 
 class DenseCoupling(Coupling):
     """A coupling between two short lists of coordinates, such as the softest modes."""
+
+    has_loops = True
 
     def __init__(self, active: list[int], frozen: list[int], hidden: int, tilted: bool) -> None:
         super().__init__(active=active, frozen=frozen, hidden=hidden, tilted=tilted)
@@ -134,6 +166,9 @@ class DenseCoupling(Coupling):
     def terms(self, columns: Tensor) -> Sequence[Tensor]:
         outputs = bounded(self.net(take(columns, self.frozen)))
         return outputs.unflatten(0, (-1, len(self.active))).unbind()
+
+    def wiring(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.frozen[None], torch.ones(1, len(self.frozen)), self.active[None]
 
 
 class CheckerboardCoupling(Coupling):
@@ -164,6 +199,7 @@ class CheckerboardCoupling(Coupling):
         neighbours, signs = basis.neighbours(sites[is_active], offsets)
         signs = signs * ~is_active[neighbours]
         self.has_seam, self.uniform = bool((signs != 1).any()), uniform
+        self.has_loops = self.components == 1
         self.active = nn.Buffer(is_active.nonzero()[:, 0], persistent=False)
         self.neighbours = nn.Buffer(neighbours.flatten(), persistent=False)
         self.signs = nn.Buffer(signs[..., None], persistent=False)
@@ -171,7 +207,7 @@ class CheckerboardCoupling(Coupling):
         distance = offsets.float().norm(dim=1)
         shells = one_hot(distance.unique(return_inverse=True)[1]).T
         features = 0.5 * torch.cat([0.5 * torch.eye(len(offsets)), shells]) / distance
-        self.net: nn.Module = (
+        self.net = (
             ParityNet(features, hidden, ODD_TERMS, EVEN_TERMS, tilted)
             if self.components == 1
             else VectorNet(features, hidden, self.components, tilted)
@@ -186,20 +222,20 @@ class CheckerboardCoupling(Coupling):
         if self.has_seam:
             stencils = stencils * self.signs
         if self.components == 1:
-            return self._finished(self.net(stencils)).unbind(1)
+            return bounded(self._with_site_biases(self.net(stencils))).unbind(1)
         odd, even = self.net(stencils.unflatten(2, columns.shape[1:]))
-        return *odd.unbind(1), *self._finished(even).split(1, 1)
+        return *odd.unbind(1), *bounded(self._with_site_biases(even)).split(1, 1)
 
-    def _finished(self, outputs: Tensor) -> Tensor:
-        if not self.uniform:
-            without = outputs.shape[1] - self.site_bias.shape[1]
-            outputs = outputs.add(pad(self.site_bias, (0, 0, without, 0)), alpha=OUTPUT_GAIN)
-        return bounded(outputs)
+    def wiring(self) -> tuple[Tensor, Tensor, Tensor]:
+        inputs = self.neighbours.view(self.signs.shape[:2])
+        return inputs, self.signs[..., 0], self.active[:, None]
 
+    def loop_weights(self) -> list[Tensor]:
+        *others, bias = super().loop_weights()
+        return [*others, self._with_site_biases(bias[..., None])[..., 0]]
 
-def bounded(outputs: Tensor) -> Tensor:
-    """Keep the map well conditioned, however far out the frozen coordinates lie.
-
-    This is 2 tanh, for which torch's own kernel takes up to ten times as long on a CPU.
-    """
-    return 4 * torch.sigmoid(2 * outputs) - 2
+    def _with_site_biases(self, outputs: Tensor) -> Tensor:
+        if self.uniform:
+            return outputs
+        without = outputs.shape[1] - self.site_bias.shape[1]
+        return outputs.add(pad(self.site_bias, (0, 0, without, 0)), alpha=OUTPUT_GAIN)

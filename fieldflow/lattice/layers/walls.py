@@ -20,8 +20,9 @@ from torch.special import erfinv, ndtr, ndtri
 from fieldflow.core.flow import Bijection, Composite
 from fieldflow.core.indexing import take
 from fieldflow.flows.spline import Spline
+from fieldflow.lattice.compiled.formulas import bounded
 from fieldflow.lattice.layers.basis import SEAM_SIGNS, Basis, Boundary
-from fieldflow.lattice.layers.coupling import EVEN_TERMS, ODD_TERMS, Coupling, ParityNet, bounded
+from fieldflow.lattice.layers.coupling import EVEN_TERMS, ODD_TERMS, Coupling, ParityNet
 
 NEAREST = 2  # the known slices that are read on each side
 TABLE_UNITS, MIDPOINT_UNITS = 16, 6

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fieldflow.core.loops import in_blocks
+from fieldflow.core.lanes import WIDTH
+from fieldflow.core.loops import shared_out
+from fieldflow.core.rows import as_blocks, from_blocks
 from fieldflow.molecule.compiled import loops
-from fieldflow.molecule.compiled.lanes import WIDTH
 from fieldflow.molecule.compiled.layout import Tables
 
 PAIRS_PER_TASK = 2**16  # less work than this is not worth handing to a thread
@@ -18,7 +19,7 @@ def energy_and_gradient(
     tables: Tables, positions: Tensor, with_slope: bool
 ) -> tuple[Tensor, Tensor]:
     """Of positions (atoms, 3, batch). The gradient is meaningless unless it is asked for."""
-    atoms, x = len(positions), _in_lanes(positions)
+    atoms, x = len(positions), as_blocks(positions)
     g, e = torch.zeros_like(x), x.new_zeros(len(x), atoms, WIDTH)
 
     def evaluate(part: slice) -> np.ndarray:
@@ -26,8 +27,8 @@ def energy_and_gradient(
         loops.evaluate(*map(Tensor.numpy, arrays), tables, with_slope)
         return e[part].numpy().sum(1, dtype=float)
 
-    per_thread = math.ceil(len(x) / torch.get_num_threads())
-    energy = in_blocks(evaluate, len(x), max(per_thread, PAIRS_PER_TASK // (WIDTH * atoms**2)))
+    least = math.ceil(PAIRS_PER_TASK / (WIDTH * atoms**2))
+    energy = np.concatenate(shared_out(evaluate, len(x), least))
     gradient = _from_lanes(g, positions) if with_slope else positions
     return torch.from_numpy(energy).flatten()[: positions.shape[2]], gradient
 
@@ -36,15 +37,14 @@ def trajectory(
     tables: Tables, positions: Tensor, momenta: Tensor, sizes: Tensor, steps: int, inner: int
 ) -> tuple[Tensor, Tensor]:
     """The positions and momenta after `loops.leapfrog`, whose `sizes` are here (2, batch)."""
-    x, p, sizes = map(_in_lanes, (positions, momenta, sizes))
+    x, p, sizes = map(as_blocks, (positions, momenta, sizes))
 
-    def move(part: slice) -> np.ndarray:
+    def move(part: slice) -> None:
         work = [torch.zeros_like(x[0]), torch.zeros_like(x[0]), _scratch(positions)]
         for arrays in zip(x[part], p[part], sizes[part], strict=True):
             loops.leapfrog(*map(Tensor.numpy, (*arrays, *work)), tables, steps, inner)
-        return np.zeros(0)
 
-    in_blocks(move, len(x), math.ceil(len(x) / torch.get_num_threads()))
+    shared_out(move, len(x))
     return _from_lanes(x, positions), _from_lanes(p, positions)
 
 
@@ -53,12 +53,5 @@ def _scratch(positions: Tensor) -> Tensor:
     return positions.new_empty(loops.scratch_rows(len(positions)), WIDTH)
 
 
-def _in_lanes(columns: Tensor) -> Tensor:
-    """(..., batch) -> (blocks, rows, WIDTH), with the last block filled up by copies."""
-    rows = columns.detach().flatten(end_dim=-2)
-    rows = torch.cat([rows, rows[:, -1:].expand(-1, -rows.shape[1] % WIDTH)], 1)
-    return rows.unflatten(1, (-1, WIDTH)).transpose(0, 1).contiguous()
-
-
 def _from_lanes(blocks: Tensor, like: Tensor) -> Tensor:
-    return blocks.transpose(0, 1).flatten(1)[:, : like.shape[2]].unflatten(0, (-1, 3))
+    return from_blocks(blocks, like.shape[2]).unflatten(0, (-1, 3))

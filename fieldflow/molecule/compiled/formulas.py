@@ -1,7 +1,7 @@
 """The formula of each term of the energy, in nm, radians and kJ/mol.
 
 Each is written once. Torch applies it to whole tables, and numba to one bond or pair at a time, in
-the values of lanes.py. So they use only arithmetic and the methods that both kinds of value have.
+the values of core/lanes.py. So they use only arithmetic and the methods that both kinds have.
 Most return the energy and its slope. A slope that was not asked for is meaningless.
 """
 

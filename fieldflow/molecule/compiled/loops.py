@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fieldflow.core.lanes import add, gather, inline_all, inlined, load, store
 from fieldflow.core.loops import jitted
+from fieldflow.core.rows import Rows
 from fieldflow.molecule.compiled import formulas
 from fieldflow.molecule.compiled.formulas import (
     b_spline,
@@ -27,15 +29,11 @@ from fieldflow.molecule.compiled.formulas import (
     out_of_plane,
     stretch,
 )
-from fieldflow.molecule.compiled.lanes import add, gather, inlined, load, store
 from fieldflow.molecule.compiled.layout import Stiff, Tables, Terms
 
-Rows = np.ndarray
 Vector = tuple[Any, Any, Any]
 
-for _formula in vars(formulas).values():
-    if isinstance(_formula, type(harmonic)) and _formula.__module__ == formulas.__name__:
-        inlined(_formula)
+inline_all(formulas)
 
 
 def scratch_rows(atoms: int) -> int:

@@ -9,11 +9,11 @@ import math
 import numpy as np
 import torch
 
-from fieldflow.core.loops import in_blocks, jitted
+from fieldflow.core.loops import jitted, shared_out
 from fieldflow.kernels.hmc import LARGEST_KICK
 from fieldflow.lattice.action import Action, Couplings
-from fieldflow.lattice.grid import LONGEST_RUN
-from fieldflow.lattice.noise import normal, streams
+from fieldflow.lattice.compiled import LONGEST_RUN
+from fieldflow.lattice.compiled.noise import normal, streams
 
 CHAINS_AT_ONCE = 32
 
@@ -39,11 +39,14 @@ def run_fields(
 
     by_chain = (fields, -log_prob - constant, sizes, uniform, states)
 
-    def run(block: slice) -> np.ndarray:
-        own = (part[..., block].copy() for part in by_chain)
-        return _run(visited, block.start, *own, runs, couplings, leaps)
+    firsts = range(0, len(log_prob), CHAINS_AT_ONCE)
 
-    variable, acceptance = in_blocks(run, len(log_prob), CHAINS_AT_ONCE).T
+    def run(first: int) -> np.ndarray:
+        own = (part[..., first : first + CHAINS_AT_ONCE].copy() for part in by_chain)
+        return _run(visited, first, *own, runs, couplings, leaps)
+
+    shares = shared_out(lambda part: np.concatenate([*map(run, firsts[part])]), len(firsts))
+    variable, acceptance = np.concatenate(shares).T
     return visited, -variable - constant, np.nan_to_num(acceptance)
 
 

@@ -1,12 +1,13 @@
-"""A number for each of 16 geometries, as one value in numba.
+"""A number for each of several points, as one value in numba.
 
-Arithmetic on such values becomes the processor's vector instructions. They have the few methods of
-a tensor that formulas.py uses, so each formula serves both. A comparison gives ones and zeros.
+Arithmetic on such values becomes the processor's vector instructions. They have a few of a tensor's
+methods, so that one formula can serve both. A comparison gives ones and zeros.
 """
 
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
 from llvmlite import ir
@@ -38,17 +39,24 @@ INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}  # with n
 inlined = register_jitable(**INLINED)
 
 
+def inline_all(module: ModuleType) -> None:
+    """Let compiled loops call each function of a module, which need not import numba itself."""
+    for function in vars(module).values():
+        if isinstance(function, FunctionType) and function.__module__ == module.__name__:
+            inlined(function)
+
+
 class Lanes(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype, self.is_double = dtype, dtype.bitwidth == 64
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: types.Float, width: int) -> None:
+        self.dtype, self.width, self.is_double = dtype, width, dtype.bitwidth == 64
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(Lanes)
 class _AsVector(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         number = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(number, WIDTH))
+        super().__init__(manager, kind, ir.VectorType(number, kind.width))
 
 
 def _widened(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
@@ -57,7 +65,7 @@ def _widened(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) ->
         return value
     blank = context.get_value_type(lanes)(None)
     first = builder.insert_element(blank, context.cast(builder, value, kind, lanes.dtype), INDEX(0))
-    return builder.shuffle_vector(first, blank, ir.VectorType(INDEX, WIDTH)(None))
+    return builder.shuffle_vector(first, blank, ir.VectorType(INDEX, lanes.width)(None))
 
 
 def _define_binary(function: Callable, emit: Callable[[Any, Any, Any], Any]) -> None:
@@ -81,21 +89,28 @@ def _arithmetic(name: str) -> Callable:
 
 def _comparison(sign: str) -> Callable:
     return lambda builder, a, b: builder.select(
-        builder.fcmp_ordered(sign, a, b), a.type([1.0] * WIDTH), a.type(None)
+        builder.fcmp_ordered(sign, a, b, flags=FLAGS), a.type([1.0] * a.type.count), a.type(None)
     )
+
+
+def _clamp(sign: str) -> Callable:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b, flags=FLAGS), b, a)
 
 
 def at_least(value: Any, floor: Any) -> Any:
     """The larger one. It stays NaN if `value` is. Only numba can call this."""
 
 
+def at_most(value: Any, ceiling: Any) -> Any:
+    """The smaller one, in the same way."""
+
+
 for _function, _name in ARITHMETIC.items():
     _define_binary(_function, _arithmetic(_name))
 for _function, _sign in COMPARISONS.items():
     _define_binary(_function, _comparison(_sign))
-_define_binary(
-    at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a)
-)
+for _function, _sign in {at_least: "<", at_most: ">"}.items():
+    _define_binary(_function, _clamp(_sign))
 
 
 def _unary(emit: Callable[[Any, Any, Lanes], Any]) -> Any:
@@ -108,7 +123,7 @@ def _unary(emit: Callable[[Any, Any, Lanes], Any]) -> Any:
 
 def _built_in(name: str) -> Any:
     def emit(builder: Any, x: Any, kind: Lanes) -> Any:
-        full_name = f"llvm.{name}.v{WIDTH}f{kind.dtype.bitwidth}"
+        full_name = f"llvm.{name}.v{kind.width}f{kind.dtype.bitwidth}"
         function = get_or_insert_function(
             builder.module, ir.FunctionType(x.type, [x.type]), full_name
         )
@@ -119,9 +134,9 @@ def _built_in(name: str) -> Any:
 
 def _layout(kind: Lanes) -> tuple[Any, Any, Any]:
     """The type of a float's bits, the length of its mantissa, and the bias of its exponent."""
-    bits = ir.VectorType(ir.IntType(kind.dtype.bitwidth), WIDTH)
+    bits = ir.VectorType(ir.IntType(kind.dtype.bitwidth), kind.width)
     mantissa, bias = (52, 1023) if kind.is_double else (23, 127)
-    return bits, bits([mantissa] * WIDTH), bits([bias] * WIDTH)
+    return bits, bits([mantissa] * kind.width), bits([bias] * kind.width)
 
 
 @_unary
@@ -138,27 +153,43 @@ def _exponent(builder: Any, positive: Any, kind: Lanes) -> Any:
     return builder.sitofp(builder.sub(biased, bias), positive.type)
 
 
-def _row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    rows = context.make_array(signature.args[0])(context, builder, values[0])
-    index = context.cast(builder, values[1], signature.args[1], types.intp)
-    vector = context.get_value_type(Lanes(signature.args[0].dtype))
-    start = builder.gep(rows.data, [builder.mul(index, index.type(WIDTH))])
-    return builder.bitcast(start, vector.as_pointer())
+def row_access(width: int) -> tuple[Any, Any, Any]:
+    """`load`, `store` and `add` for a row of a contiguous array (rows, width)."""
+
+    def row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = context.make_array(signature.args[0])(context, builder, values[0])
+        index = context.cast(builder, values[1], signature.args[1], types.intp)
+        vector = context.get_value_type(Lanes(signature.args[0].dtype, width))
+        start = builder.gep(rows.data, [builder.mul(index, index.type(width))])
+        return builder.bitcast(start, vector.as_pointer())
+
+    @intrinsic
+    def load(typing: Any, rows: Any, index: Any) -> Any:
+        signature = Lanes(rows.dtype, width)(rows, index)
+        return signature, lambda *given: given[1].load(row(*given), align=4)
+
+    @intrinsic
+    def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            vector = _widened(context, builder, values[2], value, Lanes(rows.dtype, width))
+            builder.store(vector, row(context, builder, signature, values), align=4)
+
+        return types.void(rows, index, value), emit
+
+    @intrinsic
+    def add(typing: Any, rows: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            vector = _widened(context, builder, values[2], value, Lanes(rows.dtype, width))
+            place = row(context, builder, signature, values)
+            total = builder.fadd(builder.load(place, align=4), vector, flags=FLAGS)
+            builder.store(total, place, align=4)
+
+        return types.void(rows, index, value), emit
+
+    return load, store, add
 
 
-@intrinsic
-def load(typing: Any, rows: Any, index: Any) -> Any:
-    """A row of a contiguous array (rows, WIDTH)."""
-    return Lanes(rows.dtype)(rows, index), lambda *given: given[1].load(_row(*given), align=4)
-
-
-@intrinsic
-def store(typing: Any, rows: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _widened(context, builder, values[2], value, Lanes(rows.dtype))
-        builder.store(vector, _row(context, builder, signature, values), align=4)
-
-    return types.void(rows, index, value), emit
+load, store, add = row_access(WIDTH)
 
 
 @intrinsic
@@ -167,7 +198,7 @@ def gather(typing: Any, table: Any, places: Lanes) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array, found = context.make_array(table)(context, builder, values[0]), values[1]
-        for lane in map(INDEX, range(WIDTH)):
+        for lane in map(INDEX, range(places.width)):
             place = builder.extract_element(values[1], lane)
             size = builder.sitofp(array.nitems, place.type)
             bounds = (
@@ -183,9 +214,15 @@ def gather(typing: Any, table: Any, places: Lanes) -> Any:
     return places(table, places), emit
 
 
-@inlined
-def add(rows: Any, index: int, value: Any) -> None:
-    store(rows, index, load(rows, index) + value)
+@intrinsic
+def bits(typing: Any, comparison: Lanes) -> Any:
+    """An integer with a bit for each lane, set where the comparison held."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        held = builder.fcmp_ordered(">", values[0], values[0].type(None))
+        return builder.zext(builder.bitcast(held, ir.IntType(comparison.width)), INDEX)
+
+    return types.uint32(comparison), emit
 
 
 @inlined
@@ -209,6 +246,8 @@ _method("square")(lambda x: lambda x: x * x)
 _method("reciprocal")(lambda x: lambda x: 1.0 / x)
 _method("rsqrt")(lambda x: lambda x: 1.0 / _sqrt(x))
 _method("clamp_min")(lambda x, floor: lambda x, floor: at_least(x, floor))
+_method("clamp_max")(lambda x, ceiling: lambda x, ceiling: at_most(x, ceiling))
+_method("sigmoid")(lambda x: lambda x: 1.0 / (1.0 + (-1.0 * x).exp()))
 _method("tanh")(lambda x: lambda x: 1.0 - 2.0 / ((2.0 * x).exp() + 1.0))
 
 
@@ -221,7 +260,7 @@ def _exp(x: Any) -> Callable:
     series = tuple(1 / math.factorial(n) for n in range(13 if x.is_double else 7, -1, -1))
 
     def exp(x: Any) -> Any:
-        x = -1.0 * at_least(-1.0 * at_least(x, -80.0), -80.0)
+        x = at_most(at_least(x, -80.0), 80.0)
         whole = _floor(x * (1 / math.log(2)) + 0.5)
         return _power_of_two(whole) * _polynomial(series, x - whole * math.log(2))
 

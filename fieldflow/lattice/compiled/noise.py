@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy import float32, int32, uint64
+from numpy import float32, int32, uint32, uint64
 from numpy.random import SFC64
 
 from fieldflow.core.loops import jitted
@@ -12,34 +12,39 @@ from fieldflow.core.loops import jitted
 SINE = tuple(float32((-1) ** n / math.factorial(2 * n + 1)) for n in range(6, -1, -1))
 COSINE = tuple(float32((-1) ** n / math.factorial(2 * n)) for n in range(6, -1, -1))
 ARTANH = tuple(float32(1 / (2 * n + 1)) for n in range(4, -1, -1))
+WORDS_AT_ONCE = 64  # of each generator, which then stay in the fastest cache
 ROOT_OF_HALF, MANTISSA_BITS = int(float32(0.5**0.5).view(int32)), 23
 
 
-def uniform(bits: SFC64, *shape: int) -> np.ndarray:
-    """In (0, 1], at a third of the cost of numpy's own. Its logarithm is vectorised in float32."""
-    count = math.prod(shape)
-    values = bits.random_raw(-(-count // 2)).view(np.uint32)[:count].astype(float32)
-    values += 0.5
-    values *= 2.0**-32
-    return values.reshape(shape)
-
-
 def streams(seed: int, steps: int, count: int) -> np.ndarray:
-    """For each step, the states (3, count) of that many generators for `random_words`."""
-    return SFC64(seed).random_raw((steps, 3, count))
+    """For each step, the states (4, count) of that many generators for `random_words`."""
+    return SFC64(seed).random_raw((steps, 4, count))
+
+
+@jitted
+def fill_uniformly(values: np.ndarray, states: np.ndarray) -> None:
+    """In (0, 1], from 32 bits each."""
+    flat, at_once = values.ravel(), 2 * WORDS_AT_ONCE * states.shape[1]
+    for first in range(0, len(flat), at_once):
+        part = flat[first : first + at_once]
+        length = -(-len(part) // (2 * states.shape[1]))
+        words = random_words(states, length).ravel().view(uint32)
+        for n in range(len(part)):
+            part[n] = (float32(words[n]) + float32(0.5)) * float32(2.0**-32)
 
 
 @jitted
 def random_words(states: np.ndarray, length: int) -> np.ndarray:
-    """numpy's SFC64 for each of the states, side by side so that it vectorises: (length, count)."""
-    a, b, c = states[0].copy(), states[1].copy(), states[2].copy()
+    """numpy's SFC64 for each of the states, which move on: (length, count). It vectorises."""
+    a, b, c, counter = states[0], states[1], states[2], states[3]
     words = np.empty((length, len(a)), uint64)
-    for counter in range(length):
+    for step in range(length):
         for n in range(len(a)):
             one, two, three = a[n], b[n], c[n]
-            words[counter, n] = word = one + two + uint64(counter)
+            words[step, n] = word = one + two + counter[n] + uint64(step)
             a[n], b[n] = two ^ (two >> uint64(11)), three + (three << uint64(3))
             c[n] = word + ((three << uint64(24)) | (three >> uint64(40)))
+    counter += uint64(length)
     return words
 
 
