@@ -23,7 +23,7 @@ def log_density(action: Action) -> Callable[[Any], Any]:
 
     def log_prob(point: Any) -> Any:
         phi = point.reshape(action.grid.shape)
-        if action.grid.periodic:
+        if action.grid.is_periodic:
             links = sum(jnp.sum((jnp.roll(phi, 1, axis) - phi) ** 2) for axis in range(phi.ndim))
         else:
             links = jnp.sum(jnp.diff(jnp.pad(phi, 1)) ** 2)
