@@ -10,7 +10,7 @@ from fieldflow.core.estimate import Cause, Withheld
 from fieldflow.estimation.chunks import Chunk
 
 LEAST_OVERLAP = 0.01  # in draws. Less leaves the free energies undetermined
-MOST_ITERATIONS, TOLERANCE = 100, 1e-9
+MOST_ITERATIONS, TOLERANCE, LEAST_SURPLUS = 100, 1e-9, 1e-13
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,9 @@ def balanced(
         curvature = np.diag(mean) - second
         if not np.isfinite(curvature).all():
             break
+        # Between groups of states that do not overlap, rounding alone keeps the steps large.
+        if np.abs(portions - mean).max() < LEAST_SURPLUS:
+            return free_energies, curvature
         step = np.append(0, np.linalg.lstsq(curvature[1:, 1:], (portions - mean)[1:])[0])
         # Far from the solution a full step overshoots, so no gap changes by more than one.
         free_energies = free_energies + step / max(1, np.abs(np.diff(step)).max())
