@@ -12,7 +12,6 @@ from fieldflow.core.runtime import suits_loops
 from fieldflow.core.target import with_gradient
 from fieldflow.lattice.grid import Grid
 
-Couplings = tuple[float, ...]
 TERMS = ("magnetization", "action.links", "action.squares", "action.fourth_powers")
 
 
@@ -154,7 +153,7 @@ class Action(FieldAction):
         from fieldflow.lattice.compiled.action import sums_and_gradient
 
         points = points.reshape(len(points), self.grid.volume * self.components)  # or refuse
-        return sums_and_gradient(points, self.grid, self.couplings, wants_gradient)
+        return sums_and_gradient(points, self.grid.links, self.couplings, wants_gradient)
 
     @cached_property
     def _coefficients(self) -> Tensor:

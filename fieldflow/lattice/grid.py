@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fieldflow.lattice.compiled import LONGEST_RUN
+from fieldflow.lattice.compiled import LONGEST_RUN, Links
 from fieldflow.lattice.layers.basis import FAST_TRANSFORMS, Basis, Boundary, coordinates
 
 LONGEST_SLOW_SIDE = 2048  # for a boundary whose modes are kept as a matrix
@@ -92,6 +92,10 @@ class Grid:
     def walls(self) -> np.ndarray:
         """The number of those that lead to a fixed end."""
         return self.degrees - np.abs(self.signs).sum(1)
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.neighbours, self.signs, self.walls, self.degrees)
 
     @cached_property
     def runs(self) -> np.ndarray:

@@ -36,7 +36,8 @@ class Cluster(LocalKernel):
         from fieldflow.lattice.compiled.sweeps import updated
 
         rules = float(self.step_size), self.updates, self.sweeps, _seed(generator)
-        fields, acceptance = updated(state.position.cpu(), self.action, *rules)
+        links, couplings = self.action.grid.links, self.action.couplings
+        fields, acceptance = updated(state.position.cpu(), links, couplings, *rules)
         device = state.position.device
         return self.start(fields.to(device)), acceptance.to(device)
 
@@ -94,7 +95,9 @@ class FieldHMC(HMC):
         sizes = torch.stack([self.jittered_step(state, generator)[:, 0] for _ in range(steps)])
         uniform = uniform_like(state.log_prob.expand_as(sizes), generator)
         arrays = (tensor.numpy() for tensor in (state.position.T, state.log_prob, sizes, uniform))
-        found = run_fields(self.action, self.leapfrog_steps, _seed(generator), *arrays)
+        grid = self.action.grid
+        action = grid.runs, self.action.couplings, self.action.constant * grid.volume
+        found = run_fields(*action, self.leapfrog_steps, _seed(generator), *arrays)
         fields, log_prob, acceptance = map(torch.from_numpy, found)
         return [fields.mT, log_prob, acceptance]
 

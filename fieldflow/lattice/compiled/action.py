@@ -9,14 +9,14 @@ from torch import Tensor
 from fieldflow.core.lanes import WIDTH, add, load, store
 from fieldflow.core.loops import jitted, shared_out
 from fieldflow.core.rows import Rows, as_rows, filled_up
-from fieldflow.lattice.grid import Grid
+from fieldflow.lattice.compiled import Links
 
 SITES_IN_A_SUM = 16  # so that no sum in float32 grows large
 SITES_PER_THREAD = 2**14  # of a block each. Fewer are not worth handing over
 
 
 def sums_and_gradient(
-    points: Tensor, grid: Grid, couplings: tuple[float, ...], with_gradient: bool
+    points: Tensor, links: Links, couplings: tuple[float, ...], with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
     """The sums (4, batch) over the sites behind `action.TERMS`, and dS/dphi (dim, batch).
 
@@ -25,12 +25,12 @@ def sums_and_gradient(
     phi, batch = filled_up(points.T), len(points)
     blocks = phi.shape[1] // WIDTH
     gradient = torch.empty_like(phi if with_gradient else phi[:0])
-    sums = phi.new_zeros(math.ceil(grid.volume / SITES_IN_A_SUM) * 4, phi.shape[1])
+    sums = phi.new_zeros(math.ceil(len(links.walls) / SITES_IN_A_SUM) * 4, phi.shape[1])
     rows = [as_rows(array) for array in (phi, gradient, sums)]
-    links = grid.neighbours, grid.signs, grid.walls
+    tables = links.neighbours, links.signs, links.walls
 
     def run(part: slice) -> None:
-        _sum(*rows, part.start, part.stop, blocks, *links, couplings, with_gradient)
+        _sum(*rows, part.start, part.stop, blocks, *tables, couplings, with_gradient)
 
     shared_out(run, blocks, math.ceil(SITES_PER_THREAD / len(phi)))
     totals = sums.view(-1, 4, phi.shape[1]).sum(0, dtype=torch.float64)

@@ -11,15 +11,16 @@ import torch
 
 from fieldflow.core.loops import jitted, shared_out
 from fieldflow.kernels.hmc import LARGEST_KICK
-from fieldflow.lattice.action import Action, Couplings
-from fieldflow.lattice.compiled import LONGEST_RUN
+from fieldflow.lattice.compiled import LONGEST_RUN, Couplings
 from fieldflow.lattice.compiled.noise import normal, streams
 
 CHAINS_AT_ONCE = 32
 
 
 def run_fields(
-    action: Action,
+    runs: np.ndarray,
+    couplings: Couplings,
+    constant: float,
     leaps: int,
     seed: int,
     fields: np.ndarray,
@@ -29,14 +30,12 @@ def run_fields(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From fields (sites, chains): those after each step, their log p, and the acceptance.
 
-    `sizes`, and the `uniform` numbers that decide each step, are (steps, chains).
+    The action has these `couplings` and this `constant`, on a grid with these `runs`. `sizes`, and
+    the `uniform` numbers that decide each step, are (steps, chains).
     """
     # Unlike numpy's, torch's arrays start on a cache line, so that no two blocks share one.
     visited = torch.from_numpy(fields).new_empty(len(sizes), *fields.shape).numpy()
     states = streams(seed, *sizes.shape)
-    runs, couplings = action.grid.runs, action.couplings
-    constant = action.constant * action.grid.volume
-
     by_chain = (fields, -log_prob - constant, sizes, uniform, states)
 
     firsts = range(0, len(log_prob), CHAINS_AT_ONCE)

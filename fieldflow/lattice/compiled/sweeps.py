@@ -13,21 +13,25 @@ from torch import Tensor
 from fieldflow.core.lanes import WIDTH, add, bits, inlined, load, store
 from fieldflow.core.loops import jitted, shared_out
 from fieldflow.core.rows import Rows, as_blocks, from_blocks, zero_rows
-from fieldflow.lattice.action import Action, Couplings
+from fieldflow.lattice.compiled import Couplings, Links
 from fieldflow.lattice.compiled.noise import fill_uniformly
-
-Links = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""A grid's neighbours, signs, walls and degrees."""
 
 SITES_PER_THREAD = 512  # fewer updates of a block are not worth handing over
 GENERATORS = 32  # side by side, so that they vectorise
 
 
 def updated(
-    points: Tensor, action: Action, width: float, updates: int, sweeps: int, seed: int
+    points: Tensor,
+    links: Links,
+    couplings: Couplings,
+    width: float,
+    updates: int,
+    sweeps: int,
+    seed: int,
 ) -> tuple[Tensor, Tensor]:
     """The fields after these updates, and each one's acceptance in the Metropolis sweeps."""
-    grid, components, fields = action.grid, action.components, as_blocks(points.T)
+    sites, fields = len(links.neighbours), as_blocks(points.T)
+    components = points.shape[1] // sites
     blocks, rounds, source = len(fields), updates * components, SFC64(seed)
     states = source.random_raw((blocks, rounds, 4, GENERATORS))
     frames = np.ones((blocks, WIDTH, updates, components, components))
@@ -35,12 +39,12 @@ def updated(
         frames = np.linalg.qr(Generator(source).standard_normal(frames.shape)).Q
     directions = torch.from_numpy(frames).view(blocks, WIDTH, rounds, components)
     directions = directions.movedim(1, -1).to(points.dtype).contiguous()
-    rules = (grid.neighbours, grid.signs, grid.walls, grid.degrees), action.couplings, width, sweeps
+    rules = links, couplings, width, sweeps
 
     def run(part: slice) -> np.ndarray:
         return _update(fields[part].numpy(), directions[part].numpy(), states[part], *rules)
 
-    accepted = shared_out(run, blocks, math.ceil(SITES_PER_THREAD / (grid.volume * rounds)))
+    accepted = shared_out(run, blocks, math.ceil(SITES_PER_THREAD / (sites * rounds)))
     acceptance = torch.from_numpy(np.concatenate(accepted)).flatten()[: len(points)]
     return from_blocks(fields, len(points)).T, acceptance.double()
 
