@@ -60,6 +60,11 @@ class Ensemble:
         configurations, log_jacobian = self.space(points)
         return _log_density(log_jacobian, torch.stack([u(configurations) for u in self.potentials]))
 
+    def under(self, umbrella: Potential) -> "Ensemble":
+        """The first potential alone, with the umbrella added to its log density."""
+        first = self.potentials[0]
+        return replace(self, potentials=(lambda x: first(x) - umbrella(x),))
+
     def ladder(self, temperatures: Iterable[Tensor | float]) -> "Ensemble":
         """The first potential at these multiples of its temperature. The Jacobian is not heated.
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from fieldflow.core import code
 from fieldflow.core.basins import Finder
 from fieldflow.core.code import Code
-from fieldflow.core.ensemble import Ensemble, Space
+from fieldflow.core.ensemble import Ensemble, Potential, Space
 from fieldflow.core.errors import InputError
 from fieldflow.core.flow import Bijection, Composite, Flow
 from fieldflow.core.formulas import with_users
@@ -92,7 +92,9 @@ class FlowRecipe:
     smaller: Callable[[], "Definition | None"] = lambda: None
     """A cheaper system, whose trained flow is a good start for this one."""
     stand_in: Callable[[], "System | None"] = lambda: None
-    """The system on which to train instead, such as this one under an umbrella potential."""
+    """The system on which to train instead, such as this one with other starting points."""
+    umbrella: Callable[[Tensor], Potential | None] = lambda points: None
+    """A term that training adds to log p, given its walkers once they are at rest."""
 
     precision: str = "float32"
     stored_numbers: int = 30

@@ -22,6 +22,7 @@ from fieldflow.lattice.flows import field_flow
 from fieldflow.lattice.layers.transfer import grid_of, inherit
 from fieldflow.lattice.observables import sides
 from fieldflow.lattice.theory import Theory
+from fieldflow.lattice.umbrella import Umbrella
 from fieldflow.lattice.walls import Domains
 
 
@@ -67,6 +68,7 @@ class ScalarField(Theory):
             can_resize=self._can_resize,
             smaller=self._halved,
             stand_in=lambda: self.domains.stand_in() if self.domains else None,
+            umbrella=self._barrier_umbrella,
             stored_numbers=300,
         )
         if self.space.dim == sites:
@@ -119,6 +121,12 @@ class ScalarField(Theory):
         latent = (modes * action.mass_squared * spectrum).to(generator.device)
         latent = latent + torch.empty_like(latent).normal_(generator=generator)
         return self.preconditioner().to(latent)(latent)[0]
+
+    def _barrier_umbrella(self, points: Tensor) -> Umbrella | None:
+        """A flow with walls learns the barrier from its stand-in."""
+        if self.domains or self.action.components > 1:
+            return None
+        return Umbrella.between_wells(points, self.action.is_even)
 
     def _halved(self) -> "ScalarField | None":
         return None

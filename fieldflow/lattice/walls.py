@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +15,10 @@ from fieldflow.core.target import Target
 from fieldflow.estimation.edges import RARE
 from fieldflow.kernels.walkers import settle_walkers
 from fieldflow.lattice.action import FieldAction
-from fieldflow.lattice.edge import Landscape, RareWell
+from fieldflow.lattice.edge import RareWell
 from fieldflow.lattice.layers.basis import Basis, coordinates
 from fieldflow.lattice.layers.walls import Walls, bisection
+from fieldflow.lattice.umbrella import Umbrella
 
 THIN = 3  # the least ratio of a lattice's length to its width at which walls cross it one way
 SURVEY_FIELDS, SURVEY_SITES = 1024, 2**18
@@ -29,7 +29,6 @@ IN_A_WELL = 0.6  # of the profile's root mean square
 EDGE_THAT_MATTERS = 1e-3  # of the rare state
 FEWEST_TABLES, MOST_TABLE_SLICES = 3, 256
 WALKERS, WALL_SHARE = 128, 0.1
-RARE_SHARE, BRIDGE_SHARE = 0.15, 0.15  # of an umbrella: the rare state, and the way there
 PATIENCE = Patience(good_enough=0.03, closing_steps=150)
 
 
@@ -42,7 +41,7 @@ class Domains:
     axis: int
     seen: Tensor
     """The profiles of some fields at rest, (points, slices)."""
-    umbrella: "Umbrella | None" = None
+    umbrella: Umbrella | None = None
 
     @classmethod
     @full_precision()
@@ -102,11 +101,9 @@ class Domains:
             return replace(
                 system, recipe=replace(recipe, regions=self.has_wall, region_share=WALL_SHARE)
             )
-        action, umbrella = self.action, self.umbrella
-        potential = lambda fields: action(fields) - umbrella(fields.flatten(1).mean(1))  # noqa: E731
         return replace(
             system,
-            ensemble=replace(system.ensemble, potentials=(potential,)),
+            ensemble=system.ensemble.under(self.umbrella),
             explorer=replace(system.explorer, starting_points=self._with_walls),
             recipe=recipe,
         )
@@ -118,36 +115,6 @@ class Domains:
         walls = torch.empty_like(points[::3, :1]).uniform_(0.2, 0.8, generator=generator)
         points[::3] *= (along - walls * along.max()).tanh()
         return points
-
-
-@dataclass(frozen=True)
-class Umbrella:
-    """A term W(m) of log p, which lifts the rare state and the way there to set shares."""
-
-    reach: float
-    values: Tensor
-    """On an even grid from -`reach` to `reach`. Beyond it they stay as they are."""
-
-    @classmethod
-    def over(cls, landscape: Landscape, side: int) -> "Umbrella":
-        m, log_p = landscape.m, -landscape.free_energy[::side]  # with the rare state at m > 0
-        log_p, index = log_p - np.logaddexp.reduce(log_p), np.arange(len(m))
-        usual_well = log_p.argmax()
-        rare_well = index[:-1][np.diff(log_p) >= 0].max(initial=max(usual_well, len(m) // 2))
-        # The rare state's own density, which fades out beyond its edge.
-        state = np.where(m >= 0, log_p, log_p[::-1] - (8 * m / m[usual_well]) ** 2)
-        state += math.log(RARE_SHARE) - np.logaddexp.reduce(log_p[m >= 0])
-        # Flat between the wells, and falling with p beyond them.
-        bridge = log_p - log_p[index.clip(usual_well, rare_well)]
-        bridge += math.log(BRIDGE_SHARE / (1 + rare_well - usual_well))
-        lift = np.logaddexp.reduce([log_p, state, bridge]) - log_p
-        return cls(float(m[-1]), torch.from_numpy(lift[index.clip(usual_well)][::side].copy()))
-
-    def __call__(self, m: Tensor) -> Tensor:
-        values, last = self.values.to(m.device), len(self.values) - 1
-        place = ((m.double().nan_to_num() / self.reach + 1) * (last / 2)).clamp(0, last)
-        left = place.detach().long().clamp(max=last - 1)
-        return torch.lerp(values[left], values[left + 1], place - left)
 
 
 def _profiles(points: Tensor, shape: tuple[int, ...], axis: int) -> Tensor:

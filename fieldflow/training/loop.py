@@ -139,6 +139,8 @@ class Training(Job):
         flow, points, kernel = first_flow(setup, self.target, count, start, own, options.steps == 0)
         if not any(weight.requires_grad for weight in flow.parameters()):
             self.schedule = Schedule(steps=0, seconds=None)
+        if umbrella := ranks.lead(partial(recipe.umbrella, points)):
+            system = replace(system, ensemble=system.ensemble.under(umbrella))
         passes = (options.steps or 0) * PASSES_PER_STEP * count
         speedups = setup.speedups(flow, passes, options.seconds or 0.0)
         rare_states = RareStates(system, points, options.rare_factor)
