@@ -11,6 +11,7 @@ DOMAIN = Domain(
         "coupled_band": ".layers.band:CoupledBand",
         "dense_coupling": ".layers.coupling:DenseCoupling",
         "profile": ".layers.spectrum:Profile",
+        "quartic_tails": ".layers.tails:QuarticTails",
         "radial_mode": ".layers.zero_mode:RadialMode",
         "spread": ".layers.spectrum:Spread",
         "vector_spread": ".layers.spectrum:VectorSpread",

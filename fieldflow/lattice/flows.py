@@ -8,11 +8,12 @@ from torch import Tensor
 from fieldflow.core.flow import Bijection, Flow
 from fieldflow.flows.affine import Rescale
 from fieldflow.flows.normal import TwoSidedNormal
-from fieldflow.lattice.action import FieldAction
+from fieldflow.lattice.action import Action, FieldAction
 from fieldflow.lattice.layers.band import Band, BandLayer, CoupledBand
 from fieldflow.lattice.layers.basis import Basis
 from fieldflow.lattice.layers.coupling import CheckerboardCoupling
 from fieldflow.lattice.layers.spectrum import Profile, Spread, VectorSpread
+from fieldflow.lattice.layers.tails import QuarticTails
 from fieldflow.lattice.layers.zero_mode import RadialMode, ZeroMode
 from fieldflow.lattice.levels import halvings, ladder
 from fieldflow.lattice.observables import sides
@@ -27,9 +28,14 @@ WallsLayer = Callable[[Tensor, Tensor], Bijection]
 
 
 def field_flow(action: FieldAction, points: Tensor, walls: WallsLayer | None) -> Flow:
-    """The softest modes, bands from coarse to fine, the spectrum, and then local couplings."""
+    """The softest modes, bands from coarse to fine, the spectrum, local couplings and tails."""
     basis, tilted = Basis(action.grid.shape, **action.geometry), not action.is_even
     volume, components = action.grid.volume, action.components
+    tails = []
+    if isinstance(action, Action) and action.quartic and components == 1 and not walls:
+        spectrum = _spectrum(basis, centred_modes(basis, points, tilted=False)[0])
+        tails = [QuarticTails.of(action.quartic, spectrum)]
+        points = tails[0].inverse(points)[0]
     modes, centre = centred_modes(basis, points, tilted and components == 1 and not walls)
     spectrum = _spectrum(basis, modes)
     softest: list[Bijection]
@@ -52,6 +58,7 @@ def field_flow(action: FieldAction, points: Tensor, walls: WallsLayer | None) ->
         basis,
         *_couplings(action, 0 if volume == 1 or is_all_walls else COUPLINGS),
         Rescale.of(unit.expand(volume * components), centre / math.sqrt(volume)),
+        *tails,
     ]
     return Flow(
         TwoSidedNormal(volume * components, tilted and isinstance(layers[0], ZeroMode)), layers
