@@ -16,6 +16,8 @@ from fieldflow.lattice.layers.bend import lengths, stretched
 INNER_REACH, OUTER_REACH = 8.0, 4.0
 # Training seldom sees the tails, so they start too heavy: this share of a well is twice as wide.
 WIDE_SHARE = 0.02
+# Wells that lie apart get more, so that training sees the fields between them from its first step.
+WIDE_SHARE_APART, APART = 0.3, 2.0
 
 
 class ZeroMode(Bijection):
@@ -130,7 +132,8 @@ def _two_wells(values: Tensor, bins: int) -> Spline:
     last = mean + OUTER_REACH * width
     first = max(mean - INNER_REACH * width, min(last / bins, width))
     x = pad(torch.linspace(first, last, bins, dtype=torch.float64), (1, 0))
-    shares = x.new_tensor([[1 - WIDE_SHARE], [WIDE_SHARE]])
+    wide = WIDE_SHARE_APART if mean > APART * width else WIDE_SHARE
+    shares = x.new_tensor([[1 - wide], [wide]])
     widths = x.new_tensor([[width], [2 * width]])
     near, far = (x - mean) / widths, (-x - mean) / widths
     z = math.sqrt(2) * erfinv((shares * (ndtr(near) - ndtr(far))).sum(0))
