@@ -1,12 +1,11 @@
 """What was understood of a molecule, for a person to read."""
 
-import openmm
 import torch
 from rdkit import Chem
 
 from fieldflow.molecule.geometry import atom_indices, dihedral, signed_volume
 from fieldflow.molecule.mechanics import Mechanics
-from fieldflow.molecule.parameters import plain
+from fieldflow.molecule.parameters import total_charge
 from fieldflow.molecule.rings import flexible_rings, smallest_rings
 from fieldflow.molecule.scope import Model, label
 from fieldflow.molecule.solvent_names import describe_solvent
@@ -40,12 +39,8 @@ def describe(model: Model, mechanics: Mechanics) -> dict[str, str]:
 def _charge(model: Model) -> str:
     if model.chemistry:
         return f" and charge {Chem.GetFormalCharge(model.chemistry)}"
-    for force in model.system.getForces():
-        if isinstance(force, openmm.NonbondedForce):
-            atoms = range(force.getNumParticles())
-            charge = sum(plain(force.getParticleParameters(atom)[0]) for atom in atoms)
-            return f" and charge {round(charge, 2):zg}"
-    return ""
+    charge = total_charge(model.system)
+    return "" if charge is None else f" and charge {round(charge, 2):zg}"
 
 
 def _names(model: Model) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 import openmm
 from openmm import app
 from openmm.app.internal import customgbforces
+from rdkit import Chem
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule.misread.amber import amber_problems
@@ -20,7 +21,8 @@ from fieldflow.molecule.misread.force_fields import force_field_problems
 from fieldflow.molecule.misread.gromacs import gromacs_problems
 from fieldflow.molecule.misread.gromacs_reader import GromacsReader
 from fieldflow.molecule.mmff import mmff_system
-from fieldflow.molecule.parameters import plain, reference_platform
+from fieldflow.molecule.mol2 import molecule_of
+from fieldflow.molecule.parameters import plain, reference_platform, total_charge
 from fieldflow.molecule.scope import (
     WATERS,
     Model,
@@ -170,6 +172,12 @@ def from_topology(path: Path, file: Path, parameters: Sequence[str], solvent: st
 
 
 def _with_chemistry(model: Model, structure: Structure) -> Model:
+    if structure.bond_types is not None:
+        molecule = molecule_of(bond_graph(model), structure.bond_types, model.positions)
+        if molecule and Chem.GetFormalCharge(molecule) == round(total_charge(model.system) or 0):
+            return replace(model, chemistry=molecule)
+        note = "not used, since the file's do not fit the topology's atoms and charge"
+        return replace(model, notes=model.notes | {"bond orders": note})
     if structure.chemistry is None or structure.topology is None:
         return model
     if not nx.utils.graphs_equal(topology_graph(structure.topology), bond_graph(model)):

@@ -58,3 +58,11 @@ def plain(value: Any) -> Any:
 
 def constant(tensor: Tensor) -> Tensor:
     return nn.Buffer(tensor.contiguous(), persistent=False)
+
+
+def total_charge(system: openmm.System) -> float | None:
+    for force in system.getForces():
+        if isinstance(force, openmm.NonbondedForce):
+            atoms = range(force.getNumParticles())
+            return sum(plain(force.getParticleParameters(atom)[0]) for atom in atoms)
+    return None

@@ -17,6 +17,7 @@ from rdkit import Chem
 
 from fieldflow.core.errors import InputError
 from fieldflow.molecule import chemistry
+from fieldflow.molecule.mol2 import BondTypes, read_mol2
 from fieldflow.molecule.parameters import plain
 from fieldflow.molecule.scope import Listing
 
@@ -40,6 +41,8 @@ class Structure:
     variants: list[str | None] | None = None
     """The protonation state that each residue's name asks for. OpenMM's readers drop it."""
     chemistry: Chem.Mol | None = None
+    bond_types: BondTypes | None = None
+    """Those of a MOL2 file whose elements come from a topology."""
 
     @classmethod
     def of(cls, molecule: Chem.Mol, notes: dict[str, str]) -> "Structure":
@@ -68,7 +71,8 @@ def read_structure(path: Path, has_topology: bool = False, key: str = "structure
         if not text.strip():
             raise InputError(f"{key}: {path} is empty")
         if suffix == ".mol2" and has_topology:
-            return Structure(_mol2_positions(text))
+            positions, bond_types = read_mol2(text)
+            return Structure(positions, bond_types=bond_types)
         if suffix in chemistry.FORMATS:
             return Structure.of(*chemistry.from_file(path, text, key))
         if suffix == ".gro":
@@ -106,12 +110,6 @@ def pdb_text(topology: app.Topology, frames: np.ndarray) -> str:
         )
     app.PDBFile.writeFooter(topology, text)
     return text.getvalue()
-
-
-def _mol2_positions(text: str) -> np.ndarray:
-    """RDKit cannot read the force field's atom types that such a file often has."""
-    atoms = text.split("@<TRIPOS>ATOM")[1].partition("@<TRIPOS>")[0]
-    return np.loadtxt(atoms.strip().splitlines(), usecols=(2, 3, 4), ndmin=2) / 10
 
 
 def _read_gro(text: str) -> app.GromacsGroFile:

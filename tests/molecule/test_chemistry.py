@@ -10,6 +10,9 @@ from rdkit import Chem
 from rdkit.Chem import AllChem
 
 import fieldflow as ff
+from fieldflow.molecule.chemistry import topology_of
+from fieldflow.molecule.mol2 import molecule_of, read_mol2
+from fieldflow.molecule.scope import topology_graph
 
 SHARED = ROOT.parent / "shared" / "molecules"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the third-party files are absent")
@@ -24,6 +27,22 @@ def embedded(smiles, seed=3):
     molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
     AllChem.EmbedMolecule(molecule, randomSeed=seed)
     return molecule
+
+
+def mol2_text(molecule):
+    """With a force field's atom types, and with single bonds to the oxygens of charged groups."""
+    shared = molecule.GetSubstructMatches(Chem.MolFromSmarts("[$([OX1]=*[O-])]=*"))
+    lines = ["@<TRIPOS>MOLECULE", "MOL", "@<TRIPOS>ATOM"]
+    for number, position in enumerate(molecule.GetConformer().GetPositions(), 1):
+        lines.append(f"{number} X {' '.join(f'{x:.4f}' for x in position)} ca")
+    lines.append("@<TRIPOS>BOND")
+    for bond in molecule.GetBonds():
+        a, b = bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
+        kind = "ar" if bond.GetIsAromatic() else int(bond.GetBondTypeAsDouble())
+        lines.append(
+            f"{bond.GetIdx() + 1} {a + 1} {b + 1} {1 if {a, b} in map(set, shared) else kind}"
+        )
+    return "\n".join(lines)
 
 
 def given(molecule):
@@ -125,3 +144,46 @@ def test_sdf_and_mol2_give_coordinates_beside_a_topology(name):
         ff.Molecule(structure=SHARED / n, **files) for n in (name, "ibuprofen.inpcrd")
     )
     torch.testing.assert_close(given(molecule), given(amber), atol=1e-4, rtol=0)
+    assert "charge 0: CC(C)Cc1ccc(" in molecule.describe()["system"]
+
+
+@needs_shared
+def test_sdf_and_mol2_give_the_same_molecule_beside_a_topology(tmp_path):
+    def load(structure):
+        return ff.Molecule(structure=structure, topology=SHARED / "aldp.prmtop", temperature=300)
+
+    amber = load(SHARED / "aldp.inpcrd")
+    own = Chem.MolFromPDBFile(str(SHARED / "aldp.pdb"), removeHs=False)
+    own.GetConformer().SetPositions(10 * amber.model.positions)
+    Chem.MolToMolFile(own, tmp_path / "own.sdf")
+    (tmp_path / "own.mol2").write_text(text := mol2_text(own))
+    sdf, mol2 = load(tmp_path / "own.sdf"), load(tmp_path / "own.mol2")
+    assert mol2.mechanics.stereo.bonds == sdf.mechanics.stereo.bonds == []
+    assert mol2.describe() == sdf.describe()
+
+    (tmp_path / "bare.mol2").write_text(text.partition("@<TRIPOS>BOND")[0])
+    bare = load(tmp_path / "bare.mol2")
+    assert bare.describe()["bond orders"].startswith("not used")
+    assert bare.mechanics.stereo.bonds == amber.mechanics.stereo.bonds != []
+
+
+@pytest.mark.parametrize(
+    "smiles",
+    [
+        "[NH3+][C@@H](C)C(=O)NCC(=O)[O-]",
+        "N#C/C=C\\C(=O)N[O-]",
+        "O=[N+]([O-])c1cc(N)c([O-])c([N+](=O)[O-])c1",
+        "Cn1cc[n+](C)c1",
+        "[O-][n+]1ccccc1-c1nn[n-]n1",
+        "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
+        "[O-]S(=O)(=O)c1sccc1COP(=O)([O-])[O-]",
+        "C[S@](=O)CC[S+](C)C",
+        "NC(=[NH2+])NCCN=[N+]=[N-]",
+    ],
+)
+def test_mol2_bond_types_give_the_bond_orders_and_charges(smiles):
+    own = embedded(smiles)
+    positions, types = read_mol2(mol2_text(own))
+    found = molecule_of(topology_graph(topology_of(own)), types, positions)
+    Chem.AssignStereochemistryFrom3D(own)
+    assert Chem.MolToSmiles(found) == Chem.MolToSmiles(own)
