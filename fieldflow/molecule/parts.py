@@ -217,8 +217,9 @@ def recipe(mechanics: Mechanics, forms: Forms, states: States) -> FlowRecipe:
         sector = (SECTORS * (points[:, :torsions, None] / (2 * math.pi))).floor() % SECTORS
         return (sector == torch.arange(SECTORS, device=points.device)).flatten(1)
 
-    is_survey = not (states.names or folding(mechanics))
-    patience = FOR_FOLDS if folding(mechanics) else FOR_CONFORMERS if is_survey else FOR_STATES
+    folds = folding(mechanics)
+    is_survey = not (states.names or folds)
+    patience = FOR_FOLDS if folds else FOR_CONFORMERS if is_survey else FOR_STATES
     return FlowRecipe(
         build,
         stored_numbers=100,

@@ -19,13 +19,13 @@ from torch.special import erfinv, ndtr, ndtri
 from fieldflow.core.circle import wrap
 from fieldflow.core.flow import Bijection, Part
 from fieldflow.core.indexing import take
-from fieldflow.lattice.gauge.links import TURN, free_angles, links_from, plaquettes
+from fieldflow.lattice.gauge.links import free_angles, links_from, plaquettes
 from fieldflow.lattice.layers.basis import Basis
 
 REACH, BINS = 8.0, 512  # of the table, in standard deviations of the latent
 SHAPES = 6  # functions by which training can change it
 LEAST_SHARE = 0.025  # of the charges +1 and -1, over that of 0, so that a rare charge is drawn
-LOG_ROOT_TURN = 0.5 * math.log(TURN)
+LOG_ROOT_TURN = 0.5 * math.log(math.tau)
 
 
 def to_angle(normal: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,13 +119,15 @@ class Charges(Part):
         ends = log_shares.exp().cumsum(0)
         index = torch.bucketize(uniform.detach().clamp(1e-15, 1 - 1e-15) * ends[-1], ends[:-1])
         rest = (take(ends, index) - uniform) / take(log_shares, index).exp()
-        angle = TURN * (0.5 - rest.clamp(0, 1)).to(latent.dtype)
+        angle = math.tau * (0.5 - rest.clamp(0, 1)).to(latent.dtype)
         return index - self.most, angle, to_angle(latent.double())[1] - take(log_shares, index)
 
     def inverse(self, charge: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
         log_shares, index = self._log_shares(), (charge + self.most).clamp(0, 2 * self.most)
         log_share = take(log_shares, index)
-        uniform = take(log_shares.exp().cumsum(0), index) - log_share.exp() * (0.5 - angle / TURN)
+        uniform = take(log_shares.exp().cumsum(0), index) - log_share.exp() * (
+            0.5 - angle / math.tau
+        )
         latent = ndtri(uniform.clamp(1e-15, 1 - 1e-15)).to(angle.dtype)
         return latent, log_share - to_angle(latent.double())[1]
 
@@ -162,12 +164,12 @@ class Plaquettes(Bijection):
         self.quantiles.match(beta)
         latent = ndtri((torch.arange(4096, dtype=torch.float64) + 0.5) / 4096)
         self.spread.copy_(self.quantiles(latent)[0].detach().std())
-        width = self.spread * self.volume**0.5 / TURN
+        width = self.spread * self.volume**0.5 / math.tau
         if fluxes is not None:
             modes = self.basis.inverse(self.quantiles.inverse(fluxes)[0].detach())[0][:, 1:]
             power = self.orbit.bincount(modes.square().mean(0)) / self.orbit.bincount()
             self.log_scale.data.copy_(power.log() / 2)
-            self.charges.centre.data.copy_(fluxes.sum(1).mean() / TURN)
+            self.charges.centre.data.copy_(fluxes.sum(1).mean() / math.tau)
             width = width * power[0].sqrt()  # the mean is like the softest mode
         self.charges.log_width.data.copy_(width.log())
         return self
@@ -178,7 +180,7 @@ class Plaquettes(Bijection):
         field = self.basis.transform(
             pad(z.T[1 : self.volume] * log_scale.exp()[:, None], (0, 0, 1, 0))
         )
-        flux = TURN * charge.double()
+        flux = math.tau * charge.double()
         mean = (flux / (self.volume * self.spread)).to(z.dtype)
         for _ in range(self.iterations):
             angles, slopes = self.quantiles(field + mean)
@@ -192,7 +194,7 @@ class Plaquettes(Bijection):
         known = x.T[1 : self.volume]
         total = known.sum(0, dtype=torch.float64)
         angles = torch.cat([known, wrap(-total).to(x.dtype)[None]])
-        first, log_det = self.charges.inverse((total.detach() / TURN).round().long(), x[:, 0])
+        first, log_det = self.charges.inverse((total.detach() / math.tau).round().long(), x[:, 0])
         field, slopes = self.quantiles.inverse(angles)
         log_scale = take(self.log_scale, self.orbit)
         modes = self.basis.transform(field, inverse=True)[1:] / log_scale.exp()[:, None]

@@ -8,8 +8,6 @@ from torch.nn.functional import pad
 
 from fieldflow.core.circle import wrap
 
-TURN = 2 * math.pi
-
 
 def plaquettes(links: Tensor) -> Tensor:
     """The angle round each square, (batch, L0, L1), before it is wrapped."""
@@ -41,7 +39,7 @@ def free_angles(links: Tensor) -> Tensor:
 def instanton(shape: tuple[int, ...]) -> Tensor:
     """The smoothest links with one unit of charge, (2, L0, L1)."""
     volume = math.prod(shape)
-    even = torch.full((1, *shape), TURN / volume, dtype=torch.float64)
+    even = torch.full((1, *shape), math.tau / volume, dtype=torch.float64)
     return links_from(even, even.new_zeros(1, volume + 1))[0]
 
 

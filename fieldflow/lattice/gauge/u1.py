@@ -25,7 +25,7 @@ from fieldflow.flows.normal import StandardNormal
 from fieldflow.kernels.local import LocalKernel, normal_like, uniform_like
 from fieldflow.lattice.gauge import links as geometry
 from fieldflow.lattice.gauge.layers import Links, Plaquettes
-from fieldflow.lattice.gauge.links import TURN, mean_cosine, plaquettes
+from fieldflow.lattice.gauge.links import mean_cosine, plaquettes
 from fieldflow.lattice.kernels import JumpingHMC
 from fieldflow.lattice.theory import UsersTheory
 
@@ -109,10 +109,10 @@ class U1(UsersTheory):
     def check_action(self, action: BatchFunction) -> None:
         """Periodic in each angle and gauge invariant, on smooth links and on rough ones."""
         links, generator = torch.cat(self.examples), torch.Generator().manual_seed(0)
-        phases = TURN * uniform_like(links[:, 0], generator)
+        phases = math.tau * uniform_like(links[:, 0], generator)
         changes = {
             "a whole turn is added to an angle": links
-            + TURN * normal_like(links, generator).round(),
+            + math.tau * normal_like(links, generator).round(),
             "the gauge is changed": geometry.gauge_transformed(links, phases),
         }
         for change, changed in changes.items():
@@ -142,7 +142,7 @@ class U1(UsersTheory):
 
         def measure(points: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
             fluxes = self._fluxes(points)
-            charge = (fluxes.sum((1, 2)) / TURN).round().double()
+            charge = (fluxes.sum((1, 2)) / math.tau).round().double()
             return {
                 "plaquette": mean_cosine(fluxes),
                 CHARGE: charge,
@@ -179,12 +179,12 @@ class U1(UsersTheory):
         """Roughly that of one plaquette's angle, from the action of one smooth unit of charge."""
         unit = geometry.instanton(self.shape)
         above, level, below = self.action(torch.stack([unit, 0 * unit, -unit]))
-        stiffness = float(above + below - 2 * level) / (TURN**2 / self.volume)
+        stiffness = float(above + below - 2 * level) / (math.tau**2 / self.volume)
         return max(stiffness, 3 / math.pi**2) ** -0.5
 
     @property
     def _charge_width(self) -> float:
-        return self._spread * self.volume**0.5 / TURN
+        return self._spread * self.volume**0.5 / math.tau
 
     def _starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
         """Gaussian plaquettes. Half get one unit of charge more or less, however rare it is."""
@@ -192,8 +192,10 @@ class U1(UsersTheory):
         noise, turn = normal_like(empty, generator), torch.arange(count, device=empty.device)
         charge = (self._charge_width * noise[:, 0]).round() + (turn % 2) * (2 - turn % 4)
         fluxes = self._spread * (noise[:, 1:] - noise[:, 1:].mean(1, keepdim=True))
-        fluxes = (fluxes + TURN / self.volume * charge[:, None]).unflatten(1, self.shape)
-        return geometry.links_from(fluxes, TURN * (uniform_like(empty, generator) - 0.5)).flatten(1)
+        fluxes = (fluxes + math.tau / self.volume * charge[:, None]).unflatten(1, self.shape)
+        return geometry.links_from(
+            fluxes, math.tau * (uniform_like(empty, generator) - 0.5)
+        ).flatten(1)
 
     def _kernels(self, device: torch.device) -> dict[str, LocalKernel]:
         unit, reach = geometry.instanton(self.shape).flatten(), 1 + 1.5 * self._charge_width
