@@ -23,6 +23,8 @@ class Cause(StrEnum):
     UNSETTLED_SEARCH = "unsettled_search"
     """The search for folds is too young to show what a sampler has missed."""
     UNREACHED_STATE = "unreached_state"
+    UNMET_ASSUMPTION = "unmet_assumption"
+    """The draws contradict what the estimate's formula assumes, so more of them cannot help."""
     DIVERGENCE = "divergence"
     """The integral or the variance is infinite, so no sampler can do better."""
     ARITHMETIC = "arithmetic"

@@ -34,6 +34,13 @@ class Derived(NamedTuple):
     observables: tuple[str, ...]
 
 
+class Assumption(NamedTuple):
+    """What an estimate's formula takes to be zero, and what to say if it is not."""
+
+    zero: Derived
+    reason: str
+
+
 def means_of(*observables: str) -> dict[str, Derived]:
     return {name: Derived(float, (name,)) for name in observables}
 
@@ -55,6 +62,8 @@ class Observables:
     """From a state and the first state to the estimate NAME.STATE, also for states added later."""
     when_frozen: Mapping[str, str] = field(default_factory=dict)
     """For an observable that local steps may never change, what to say if the chains do not."""
+    assumptions: Mapping[str, Assumption] = field(default_factory=dict)
+    """By the name of the estimate that rests on each."""
     own: Callable[[Tensor], dict[str, Tensor]] = lambda points: {}
     """Like `measure`, for the user's own. Only this part may run the user's code."""
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from fieldflow.core.errors import InputError
 from fieldflow.core.graphs import Graphs
 from fieldflow.core.options import Compile
 from fieldflow.core.pieces import InPieces
-from fieldflow.core.target import Target, value_and_gradient
+from fieldflow.core.target import Target, value_and_gradient, with_gradient
 
 # Eager CPU seconds past which compiling a flow, about a minute on two cores, repays itself.
 REPAYS_COMPILING = 300.0
@@ -41,7 +41,10 @@ class Speedups(NamedTuple):
         def log_prob(points: Tensor) -> Tensor:
             if not points.is_cuda:
                 return quicker(points)
-            return _KnownGradient.apply(points, both) if points.requires_grad else value(points)
+            if not points.requires_grad:
+                return value(points)
+            values, gradient = both(points.detach())
+            return with_gradient(values, points.T, gradient.T)
 
         return log_prob
 
@@ -82,16 +85,3 @@ def _compiler_failure(device: torch.device) -> str | None:
     except Exception as error:
         return str(error).strip().partition("\n")[0]
     return None
-
-
-class _KnownGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, points: Tensor, both: Callable[[Tensor], tuple[Tensor, Tensor]]
-    ) -> Tensor:
-        log_prob, ctx.gradient = both(points)
-        return log_prob
-
-    @staticmethod
-    def backward(ctx: Any, factor: Tensor) -> tuple[Tensor, None]:
-        return factor[:, None].to(ctx.gradient.dtype) * ctx.gradient, None

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MIN_ESS = 100
 MIN_DRAWS_BEHIND_ERROR = 5
+CONTRADICTION = 4.0  # standard errors
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,6 +55,8 @@ class Samples(Checked):
         # An observable of the user's own comes before an optional estimate of the same name.
         optional = {} if name in self.series else offered.optional
         if derived := offered.reported.get(name) or optional.get(name):
+            if (assumed := offered.assumptions.get(name)) and self._contradict(assumed.zero):
+                return Estimate.withheld(assumed.reason, Cause.UNMET_ASSUMPTION)
             return self.derive(derived.function, *derived.observables)
         family, dot, state = name.partition(".")
         if dot and family == "delta_f":
@@ -140,6 +143,10 @@ class Samples(Checked):
     @abstractmethod
     def log_z_terms(self) -> tuple[float, np.ndarray, float]:
         """log Z, bins whose mean has its error, and its effective sample size."""
+
+    def _contradict(self, zero: Derived) -> bool:
+        found = self.derive(zero.function, *zero.observables)
+        return not found.reason and abs(found.deviation(0)) > CONTRADICTION
 
     def _pair(self, state: str, reference: str | None = None) -> tuple[str, str]:
         names = self.states

@@ -1,6 +1,6 @@
 """What flows and walkers need to know of a field's action, and the built-in one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -158,8 +158,7 @@ class Action(FieldAction):
     @cached_property
     def _coefficients(self) -> Tensor:
         """Of the terms, in the action."""
-        factors = -self.field, 0.5 * self.stiffness, self.quadratic, self.quartic
-        return torch.tensor(factors, dtype=torch.float64)
+        return replace(self, constant=0.0).density(*torch.eye(len(TERMS), dtype=torch.float64))
 
     def _by_site(self, points: Tensor) -> tuple[Tensor, Tensor, Any, Tensor]:
         """The first component, the grid's squared links and ends, and phi^2."""

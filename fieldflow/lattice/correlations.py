@@ -15,12 +15,17 @@ import torch
 from torch import Tensor
 
 from fieldflow.core.estimate import Withheld
-from fieldflow.core.observables import Derived, Observables
+from fieldflow.core.observables import Assumption, Derived, Observables
 
 LONGEST_CORRELATOR = 256
 MOMENTA_BEYOND = 9  # that a longer side still records
 LONGITUDINAL, TRANSVERSE = "longitudinal_", "transverse_"
 MASS_OF_A_PART = re.compile(f"({LONGITUDINAL}|{TRANSVERSE}).*(mass|length)")
+POLE_MASS, DRIFT = "pole_mass", "pole_mass_drift"
+NO_PLATEAU = (
+    "the effective mass has no plateau from T / 4 to T / 2, so heavier states still contribute "
+    "there. Use a longer time axis, or fit the correlator"
+)
 
 
 def with_correlations(
@@ -61,7 +66,12 @@ def with_correlations(
             optional = {
                 name: own for name, own in optional.items() if not MASS_OF_A_PART.match(name)
             }
-    return replace(usual, measure=measure, optional=optional)
+    assumptions = {
+        name.replace(DRIFT, POLE_MASS): Assumption(optional.pop(name), NO_PLATEAU)
+        for name in list(optional)
+        if name.endswith(DRIFT)
+    }
+    return replace(usual, measure=measure, optional=optional, assumptions=assumptions)
 
 
 def correlation_estimates(
@@ -91,7 +101,10 @@ def correlation_estimates(
     if 1 < side <= LONGEST_CORRELATOR:
         functions |= {f"correlator.{t}": partial(_correlator, side, t) for t in range(count)}
         functions |= {f"effective_mass.{t}": partial(_mass, side, [t]) for t in range(1, count)}
-        functions["pole_mass"] = partial(_mass, side, list(range(max(1, side // 4), count)))
+        window = list(range(max(1, side // 4), count))
+        functions[POLE_MASS] = partial(_mass, side, window)
+        if len(window) > 1:
+            functions[DRIFT] = partial(_drift, side, window)
     return {part + name: of_structure(function) for name, function in functions.items()}
 
 
@@ -131,11 +144,22 @@ def _correlator(side: int, time: int, structure: np.ndarray) -> float:
     return float(np.fft.irfft(structure, side)[time])
 
 
-def _mass(side: int, times: list[int], structure: np.ndarray) -> float:
-    """The m for which cosh(m (t - T / 2)) has the correlator's curvature over these times."""
+def _curvature(side: int, times: list[int], structure: np.ndarray) -> tuple[float, float]:
+    """Sums over these times whose ratio is cosh(m), for a correlator cosh(m (t - T / 2))."""
     correlator = np.fft.irfft(structure, side)
     around = np.roll(correlator, 1) + np.roll(correlator, -1)
-    if not (cosh := around[times].sum() / (2 * correlator[times].sum())) > 1:
+    return around[times].sum(), 2 * correlator[times].sum()
+
+
+def _drift(side: int, times: list[int], structure: np.ndarray) -> float:
+    """Zero if both halves of these times give one mass. A product stays linear in the noise."""
+    half = len(times) // 2
+    early, late = (_curvature(side, part, structure) for part in (times[:half], times[half:]))
+    return early[0] * late[1] - late[0] * early[1]
+
+
+def _mass(side: int, times: list[int], structure: np.ndarray) -> float:
+    if not (cosh := np.divide(*_curvature(side, times, structure))) > 1:
         span = f"times {times[0]} to {times[-1]}" if len(times) > 1 else f"time {times[0]}"
         raise Withheld(
             f"the correlator does not curve like a cosh at {span}, so it gives no mass. It may "

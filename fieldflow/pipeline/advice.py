@@ -15,6 +15,7 @@ GOOD_PER_COORDINATE = 0.01  # in -ln ESS: a flow like this has an ESS of 0.9 in 
 ALIKE = 1.5
 VERDICTS = {
     Cause.DIVERGENCE: "on an integral or a variance that is infinite",
+    Cause.UNMET_ASSUMPTION: "on an estimate whose assumption does not hold",
     Cause.DISAGREEMENT: "on a disagreement between samplers",
     Cause.ARITHMETIC: "on numbers that the arithmetic spoiled",
     Cause.UNREACHED_STATE: "on a state that nothing reached",

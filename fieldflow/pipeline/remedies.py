@@ -14,7 +14,7 @@ from fieldflow.pipeline.config import Config
 from fieldflow.pipeline.methods import Methods
 from fieldflow.pipeline.rations import CHAINS, ration
 from fieldflow.pipeline.results import Results
-from fieldflow.pipeline.verdicts import was_caught_out
+from fieldflow.pipeline.verdicts import OF_THE_SYSTEM, was_caught_out
 from fieldflow.samplers.flow_mcmc import FLOW_STEPS_WITH_FOLDS
 from fieldflow.samplers.method import Method
 
@@ -27,7 +27,7 @@ WANT_OF_DRAWS = {Cause.FEW_DRAWS, Cause.FEW_VISITS}
 RARE_PARTS = {Cause.MISSED_PART, Cause.RARE_EVENTS}
 FLOW_FAULTS = {Cause.LOST_MODE, Cause.UNEVEN_WEIGHTS}
 FOLD_FAULTS = {Cause.MISSED_PART, Cause.LOST_MODE, Cause.STUCK}
-PAST_SAMPLING = {Cause.DIVERGENCE, Cause.ARITHMETIC, Cause.UNREACHED_STATE, Cause.UNSETTLED_SEARCH}
+PAST_SAMPLING = {*OF_THE_SYSTEM, Cause.ARITHMETIC, Cause.UNREACHED_STATE, Cause.UNSETTLED_SEARCH}
 
 Remedy = tuple[str, int]
 """A method, and the draws that it is to have in all."""

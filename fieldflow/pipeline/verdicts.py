@@ -11,6 +11,7 @@ from fieldflow.estimation.digits import told_apart
 MAX_DISAGREEMENT = 5.0  # combined standard errors
 POOLED = "pooled"
 CAUGHT_OUT = (Cause.MISSED_PART, Cause.LOST_MODE, Cause.DISAGREEMENT)
+OF_THE_SYSTEM = (Cause.DIVERGENCE, Cause.UNMET_ASSUMPTION)  # and not of one sampler
 
 Estimates = Mapping[str, Estimate]
 
@@ -26,7 +27,7 @@ def cross_checked(methods: Mapping[str, Estimates], angles: Periods) -> dict[str
     for name in next(iter(methods.values()), ()):
         for method, estimates in methods.items():
             estimate = estimates[name]
-            if estimate.cause is Cause.DIVERGENCE:
+            if estimate.cause in OF_THE_SYSTEM:
                 for others in checked.values():
                     others[name] = estimate
             elif estimate.cause is Cause.LOST_MODE and _only_local_passed(methods, name):

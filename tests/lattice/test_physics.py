@@ -75,6 +75,21 @@ def test_clusters_do_not_depend_on_the_number_of_threads():
     np.testing.assert_allclose(*series, atol=1e-4)
 
 
+def test_a_pole_mass_needs_a_plateau():
+    """An anharmonic oscillator. On the short ring, its higher levels still contribute."""
+    couplings, x = {"m2": -0.3, "lam": 0.05}, np.linspace(-8, 8, 401)
+    potential = couplings["m2"] / 2 * x**2 + couplings["lam"] / 4 * x**4
+    transfer = np.exp(-((x[:, None] - x) ** 2 + potential[:, None] + potential) / 2)
+    *_, first, ground = np.linalg.eigvalsh(transfer)
+    short, long = (
+        ff.local_mcmc(ff.Phi4(shape=(side,), convention="standard", **couplings), draws=100_000)
+        for side in (8, 48)
+    )
+    assert "no plateau" in short.estimate("pole_mass").reason
+    assert not short.estimate("effective_mass.2").reason
+    assert_agrees(long.estimate("pole_mass"), math.log(ground / first), within=0.002)
+
+
 @pytest.mark.long
 def test_the_free_fields_correlations(free_draws):
     side, mass = SHAPE[1], 2 * math.asinh(math.sqrt(M2) / 2)
