@@ -59,8 +59,8 @@ def refuse_second_derivatives() -> None:
     """For a backward pass that autograd cannot see into. It would take those to be zero."""
     if torch.is_grad_enabled():
         raise RuntimeError(
-            "fieldflow's compiled loops have first derivatives only, so create_graph=True is not "
-            "supported. Try torch.func, or take finite differences of the gradient"
+            "fieldflow's fast energies and layers have first derivatives only, so "
+            "create_graph=True is not supported. Take finite differences of the gradient"
         )
 
 
