@@ -37,12 +37,14 @@ def with_users(
     own, known = means_of(*measured), usual.named | means_of(*map(population, states.names))
     for name in {*measured, *formulas} & {*known, *usual.log_z_multiples}:
         raise InputError(f"system: the name {name} is taken. Choose another")
+    assumed = dict(usual.assumptions)
     for name, formula in formulas.items():
         try:
             own[name] = derived_from(formula, known | own)
         except ValueError as error:
             raise InputError(f"system.derived.{name}: {error}") from None
-    return replace(usual, reported={**own, **usual.reported})
+        assumed[name] = tuple(a for used in NAME.findall(formula) for a in assumed.get(used, ()))
+    return replace(usual, reported={**own, **usual.reported}, assumptions=assumed)
 
 
 def derived_from(formula: str, known: Mapping[str, Derived]) -> Derived:

@@ -62,8 +62,8 @@ class Observables:
     """From a state and the first state to the estimate NAME.STATE, also for states added later."""
     when_frozen: Mapping[str, str] = field(default_factory=dict)
     """For an observable that local steps may never change, what to say if the chains do not."""
-    assumptions: Mapping[str, Assumption] = field(default_factory=dict)
-    """By the name of the estimate that rests on each."""
+    assumptions: Mapping[str, tuple[Assumption, ...]] = field(default_factory=dict)
+    """By the name of the estimate that rests on them."""
     own: Callable[[Tensor], dict[str, Tensor]] = lambda points: {}
     """Like `measure`, for the user's own. Only this part may run the user's code."""
 

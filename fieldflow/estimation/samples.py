@@ -55,8 +55,9 @@ class Samples(Checked):
         # An observable of the user's own comes before an optional estimate of the same name.
         optional = {} if name in self.series else offered.optional
         if derived := offered.reported.get(name) or optional.get(name):
-            if (assumed := offered.assumptions.get(name)) and self._contradict(assumed.zero):
-                return Estimate.withheld(assumed.reason, Cause.UNMET_ASSUMPTION)
+            for zero, reason in offered.assumptions.get(name, ()):
+                if self._contradict(zero):
+                    return Estimate.withheld(reason, Cause.UNMET_ASSUMPTION)
             return self.derive(derived.function, *derived.observables)
         family, dot, state = name.partition(".")
         if dot and family == "delta_f":

@@ -67,7 +67,7 @@ def with_correlations(
                 name: own for name, own in optional.items() if not MASS_OF_A_PART.match(name)
             }
     assumptions = {
-        name.replace(DRIFT, POLE_MASS): Assumption(optional.pop(name), NO_PLATEAU)
+        name.replace(DRIFT, POLE_MASS): (Assumption(optional.pop(name), NO_PLATEAU),)
         for name in list(optional)
         if name.endswith(DRIFT)
     }

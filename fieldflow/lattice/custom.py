@@ -59,7 +59,7 @@ class Lattice(UsersTheory, ScalarField):
         return ProbedAction(self._evaluate, self.shape)
 
     def prepare(self) -> None:
-        _ = self.action.symmetries, self.action.free_spectrum
+        _ = self.action.symmetries, self.action.free_spectrum, self.action.staggered_wells
         super().prepare()
 
     def build(self) -> System:
@@ -77,7 +77,11 @@ class Lattice(UsersTheory, ScalarField):
         added = {
             n: _if_periodic(own) for n, own in full.optional.items() if n not in usual.optional
         }
-        return replace(full, optional={**usual.optional, **added})
+        assumptions = {
+            name: tuple(one._replace(zero=_if_periodic(one.zero)) for one in own)
+            for name, own in full.assumptions.items()
+        }
+        return replace(full, optional={**usual.optional, **added}, assumptions=assumptions)
 
     def renewed(self) -> Formulas:
         def virial(chunk: Chunk) -> np.ndarray:
@@ -108,11 +112,14 @@ class Lattice(UsersTheory, ScalarField):
         return {name: move(fields).flatten(1) for name, move in self.action.symmetries.items()}
 
     def starting_points(self, target: Target, count: int, generator: torch.Generator) -> Tensor:
-        """Each well and its mirror image take turns."""
+        """Each well and its mirror image take turns. Any staggered ones get half of the points."""
         sizes = torch.tensor(list(dict.fromkeys(map(abs, self.action.wells))), dtype=torch.float64)
-        return in_both_states(
-            self.about_wells(sizes[torch.arange(count) // 2 % len(sizes)], generator)
-        )
+        points = self.about_wells(sizes[torch.arange(count) // 2 % len(sizes)], generator)
+        if staggered := self.action.staggered_wells:
+            turn = torch.arange(count // 2) % len(staggered)
+            noise = self.about_wells(sizes.new_zeros(len(turn)), generator)
+            points[count - len(turn) :] = noise + torch.stack(staggered)[turn].flatten(1).to(noise)
+        return in_both_states(points)
 
     def edge(self, side: int) -> Edge:
         if not self.has_run:

@@ -22,9 +22,11 @@ Move = Callable[[Tensor], Tensor]
 """Of configurations (batch, *shape)."""
 
 MIRROR = "Z2 symmetry"
-SIZES = torch.logspace(-4, 4, 257, dtype=torch.float64)  # of the uniform fields that are tried
+SIZES = torch.logspace(-4, 4, 257, dtype=torch.float64)  # of the fields that are tried
+PLACES = torch.cat([-SIZES.flip(0), SIZES.new_zeros(1), SIZES])
 FAR = (1e4, 1e7)  # sizes of the field, between which the action must rise
 TRIALS, PROBES = 8, 16
+COMPETING = 0.5  # kT a site above the lowest uniform well, which entropy could make up
 
 
 class ProbedAction(FieldAction):
@@ -78,11 +80,23 @@ class ProbedAction(FieldAction):
     @cached_property
     def wells(self) -> tuple[float, ...]:  # type: ignore[override]
         """With those of its even part, where fluctuations may restore a well that a field hides."""
-        places = torch.cat([-SIZES.flip(0), SIZES.new_zeros(1), SIZES])
-        heights = self._uniform(places).nan_to_num(torch.inf)
+        heights = self._multiples(PLACES)
         lowest = {*self._minima(heights), *self._minima((heights + heights.flip(0)) / 2)}
         ranked = sorted(lowest or {len(SIZES)}, key=lambda index: (heights[index].item(), -index))
-        return tuple(places[ranked].tolist())
+        return tuple(PLACES[ranked].tolist())
+
+    @cached_property
+    def staggered_wells(self) -> list[Tensor]:
+        """Fields that alternate in sign along some axes, and compete with the uniform wells."""
+        highest = self._multiples(torch.tensor(self.wells)).min() + COMPETING * self.grid.volume
+        sites, found = coordinates(self.shape), []
+        for axes in itertools.product(*((0, 1) if side > 1 else (0,) for side in self.shape)):
+            if any(axes):
+                signs = (-1.0) ** (sites @ torch.tensor(axes)).view(self.shape)
+                heights = self._multiples(PLACES, signs)
+                wells = [n for n in self._minima(heights) if heights[n] < highest]
+                found += [size * signs for size in PLACES[wells].abs().unique() if size]
+        return found
 
     def _minima(self, heights: Tensor) -> list[int]:
         """The middle of each stretch between a fall and a rise that are both beyond rounding."""
@@ -165,9 +179,10 @@ class ProbedAction(FieldAction):
         )
         return ((ahead - behind) / (2 * step)).nan_to_num(0, 0, 0)
 
-    def _uniform(self, values: Tensor) -> Tensor:
-        fields = values.double().view(-1, *[1] * len(self.shape)).expand(-1, *self.shape)
-        return torch.cat([self(part) for part in fields.split(16)])
+    def _multiples(self, factors: Tensor, pattern: Tensor | float = 1.0) -> Tensor:
+        """The action of each multiple of a pattern."""
+        fields = factors.double().view(-1, *[1] * len(self.shape)).expand(-1, *self.shape)
+        return torch.cat([self(part * pattern) for part in fields.split(16)]).nan_to_num(torch.inf)
 
     def _noise(self, count: int) -> Tensor:
         generator = torch.Generator().manual_seed(count)

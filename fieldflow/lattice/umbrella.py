@@ -1,7 +1,7 @@
 """Biases on the magnetization, under which a flow learns the fields that it would seldom see."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ class Umbrella:
     reach: float
     values: Tensor
     """On an even grid from -`reach` to `reach`. Beyond it they stay as they are."""
+    copies: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
+    """Of the values, since a CUDA graph cannot copy them from the CPU."""
 
     @classmethod
     def between_wells(cls, fields: Tensor, is_even: bool) -> "Umbrella | None":
@@ -31,7 +33,7 @@ class Umbrella:
         The fields there hold droplets and domains. A flow that has seen few of them gives them
         the heaviest weights.
         """
-        m = fields.mean(1).double()
+        m = fields.mean(1).double().cpu()
         wells = [m.abs()] * 2 if is_even else [-m[m < 0], m[m > 0]]
         if min(map(len, wells)) < FEWEST_IN_A_WELL:
             return None
@@ -64,7 +66,9 @@ class Umbrella:
 
     def __call__(self, fields: Tensor) -> Tensor:
         m = fields.flatten(1).mean(1)
-        values, last = self.values.to(m.device), len(self.values) - 1
+        if m.device not in self.copies:
+            self.copies[m.device] = self.values.to(m.device)
+        values, last = self.copies[m.device], len(self.values) - 1
         place = ((m.double().nan_to_num() / self.reach + 1) * (last / 2)).clamp(0, last)
         left = place.detach().long().clamp(max=last - 1)
         return torch.lerp(values[left], values[left + 1], place - left)

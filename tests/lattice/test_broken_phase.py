@@ -5,6 +5,9 @@ import torch
 from helpers import assert_agrees, seeded
 
 import fieldflow as ff
+from fieldflow.core.ranks import ALONE
+from fieldflow.core.runtime import CPU
+from fieldflow.core.snapshots import restore, snapshot
 from fieldflow.lattice.layers.tails import QuarticTails
 from fieldflow.lattice.umbrella import HIGHEST_LIFT, Umbrella
 
@@ -38,6 +41,15 @@ def test_quartic_tails_are_a_bijection_with_the_right_determinant():
     torch.testing.assert_close(layer.inverse(x), (z, -log_det))
     jacobian = torch.autograd.functional.jacobian(lambda point: layer(point[None])[0][0], z[0])
     torch.testing.assert_close(log_det[0], jacobian.logdet())
+
+
+def test_a_checkpoint_of_a_flow_without_the_tails_keeps_its_density():
+    system = ff.Phi4(shape=(4, 4), convention="albergo", m2=-4, lam=5)
+    old, new = (ff.train(system, steps=3, seed=seed, device="cpu") for seed in (0, 1))
+    assert isinstance(old.bijection.layers.pop(-1), QuarticTails)
+    restore(new, [snapshot(old)], ALONE, CPU)
+    points = torch.randn(5, 16, generator=seeded())
+    torch.testing.assert_close(new.log_prob(points), old.log_prob(points))
 
 
 def test_a_free_field_keeps_its_gaussian_tails():

@@ -154,3 +154,25 @@ def test_a_run_gives_what_phi4_does_and_is_read_without_running_the_code(tmp_pat
 def test_refusals(action, message):
     with pytest.raises(ff.InputError, match=message):
         ff.train(ff.Lattice(shape=(4, 4), action=action), steps=0)
+
+
+def antiferromagnet(phi):
+    """Its uniform well at zero is metastable, and the staggered ones hold 98% of Z."""
+    return (2 * (phi + phi.roll(1, 1)) ** 2 + phi**2 * (phi**2 - 4) ** 2 / 2 - phi**2 / 4).sum(1)
+
+
+def test_staggered_wells_count_only_if_they_compete():
+    (well,) = ff.Lattice(shape=(8,), action=antiferromagnet).action.staggered_wells
+    assert well.tolist() == pytest.approx([2, -2] * 4, rel=0.05)
+    assert not with_term(lambda phi: -20 * phi**2).action.staggered_wells
+
+
+@pytest.mark.long
+def test_a_staggered_phase_behind_a_barrier_is_weighed():
+    x, step = np.linspace(-3, 3, 601, retstep=True)
+    pairs = torch.cartesian_prod(*[torch.tensor(x)] * 2)  # a ring of two has each link twice
+    transfer = step * np.exp(-antiferromagnet(pairs).numpy() / 2).reshape(len(x), -1)
+    system = ff.Lattice(shape=(8,), action=antiferromagnet)
+    draws = ff.neural_is(system, ff.train(system, steps=400), draws=20_000)
+    exact = np.log((np.linalg.eigvalsh(transfer) ** 8).sum())
+    assert_agrees(draws.estimate("log_z"), exact, within=0.02)

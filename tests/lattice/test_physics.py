@@ -81,11 +81,9 @@ def test_a_pole_mass_needs_a_plateau():
     potential = couplings["m2"] / 2 * x**2 + couplings["lam"] / 4 * x**4
     transfer = np.exp(-((x[:, None] - x) ** 2 + potential[:, None] + potential) / 2)
     *_, first, ground = np.linalg.eigvalsh(transfer)
-    short, long = (
-        ff.local_mcmc(ff.Phi4(shape=(side,), convention="standard", **couplings), draws=100_000)
-        for side in (8, 48)
-    )
-    assert "no plateau" in short.estimate("pole_mass").reason
+    keys = {"convention": "standard", "derived": {"twice": "2 * pole_mass"}, **couplings}
+    short, long = (ff.local_mcmc(ff.Phi4(shape=(n,), **keys), draws=100_000) for n in (8, 48))
+    assert all("no plateau" in short.estimate(name).reason for name in ("pole_mass", "twice"))
     assert not short.estimate("effective_mass.2").reason
     assert_agrees(long.estimate("pole_mass"), math.log(ground / first), within=0.002)
 

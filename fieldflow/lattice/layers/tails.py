@@ -1,5 +1,7 @@
 """The last layer of a flow for a quartic action."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -21,6 +23,7 @@ class QuarticTails(Bijection):
     def __init__(self, strength: float) -> None:
         super().__init__(strength=strength)
         self.strength = nn.Buffer(torch.tensor(strength, dtype=torch.float64))
+        self.register_load_state_dict_pre_hook(_identity_if_missing)
 
     @classmethod
     def of(cls, quartic: float, spectrum: Tensor) -> "QuarticTails":
@@ -38,3 +41,8 @@ class QuarticTails(Bijection):
         square = 1 + self.strength * x * x
         ratio = square.sqrt()
         return x * ratio, ((2 * square - 1) / ratio).log().sum(1, dtype=torch.float64)
+
+
+def _identity_if_missing(layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A training checkpoint from release 0.4.0 or before is of a flow without this layer."""
+    state.setdefault(prefix + "strength", torch.zeros(()))
