@@ -58,14 +58,10 @@ def batch_size(dim: int, device: torch.device) -> int:
 
 def suits_loops(values: torch.Tensor) -> bool:
     """Whether numba's loops can work on these. Of torch's transforms, they serve only autograd."""
-    if torch.compiler.is_compiling() or is_transformed(values):
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return False
-    return values.is_cpu and values.dtype in (torch.float32, torch.float64) and values.numel() > 0
-
-
-def is_transformed(values: torch.Tensor) -> bool:
-    """Whether torch.func or forward-mode autograd is following these."""
-    return torch._C._are_functorch_transforms_active() or unpack_dual(values).tangent is not None
+    is_plain = values.is_cpu and values.dtype in (torch.float32, torch.float64)
+    return is_plain and values.numel() > 0 and unpack_dual(values).tangent is None
 
 
 @cache

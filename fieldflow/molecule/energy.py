@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from fieldflow.core.errors import InputError
-from fieldflow.core.runtime import is_transformed
 from fieldflow.core.target import value_and_gradient, with_gradient
 from fieldflow.molecule.bonded import CorrectionMaps, Harmonic, Impropers, Torsions
 from fieldflow.molecule.bridge import OpenMMTerm
@@ -72,7 +71,7 @@ class Energy(nn.Module):
 
     def has_loops_for(self, like: Tensor) -> bool:
         """They too must agree with OpenMM on the probes, which is checked for each precision."""
-        if like.device.type != "cpu" or like.dtype not in TOLERANCES or is_transformed(like):
+        if like.device.type != "cpu" or like.dtype not in TOLERANCES:
             return False
         if like.dtype not in self.checked:
             _outside_graphs(self._check_loops)(like.dtype)

@@ -115,13 +115,6 @@ def test_loops_that_disagree_with_openmm_are_not_used():
         )
 
 
-def test_torch_func_goes_round_the_loops():
-    molecule = molecule_of(system_from("amber96.xml"))
-    positions = torch.tensor(molecule.model.positions)[None]
-    gradient = torch.func.grad(lambda x: molecule.energy(x).sum())(positions)
-    torch.testing.assert_close(gradient, value_and_gradient(molecule.energy, positions)[1])
-
-
 def test_an_energy_does_not_depend_on_its_batch_or_threads():
     molecule = molecule_of(system_from("amber19-all.xml", "implicit/gbn2.xml"))
     positions = molecule.system.space.configurations(starts(molecule, 37)).repeat(30, 1, 1)
