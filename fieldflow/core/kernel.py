@@ -24,6 +24,11 @@ class Visits(NamedTuple):
     temperature: Tensor | None = None
     """These two are for a kernel whose chains are at several temperatures."""
 
+    @staticmethod
+    def join(blocks: Sequence["Visits"]) -> "Visits":
+        fields: Any = zip(*blocks, strict=True)
+        return Visits._make(None if parts[0] is None else joined(parts) for parts in fields)
+
 
 class Kernel(ABC):
     """An immutable rule for moving chains, which leaves its target invariant.
@@ -56,10 +61,6 @@ class Kernel(ABC):
         """The state once the chains have been put at these points."""
         return self.start(points)
 
-    def start_scored(self, points: Tensor, log_prob: Tensor) -> Any:
-        """`start`, where log p is already known."""
-        return self.start(points)
-
     def adapted(self, acceptance: Tensor, fraction: float) -> Self:
         """A better tuned kernel, from a step after that fraction of the warm-up."""
         return self
@@ -75,8 +76,8 @@ class Kernel(ABC):
         rows = []
         for _ in range(steps):
             state, acceptance = self.step(state, generator)
-            rows.append((*self.located(state), acceptance.float()))
-        yield state, Visits(*map(joined, zip(*rows, strict=True)))
+            rows.append(Visits(*self.located(state), acceptance.float()))
+        yield state, Visits.join(rows)
 
     @torch.no_grad()
     def moved(
@@ -92,13 +93,19 @@ class Kernel(ABC):
         """The points after each of that many moves, (move, chain, dim)."""
         return torch.stack([points := self.moved(points, 1, generator)[0] for _ in range(moves)])
 
-    def warmed_up(self, state: Any, steps: int, generator: torch.Generator) -> tuple[Self, Any]:
-        """The kernel tuned over that many steps, and the state after them."""
+    def tuned(
+        self, state: Any, fractions: Sequence[float], generator: torch.Generator
+    ) -> tuple[Self, Any]:
+        """The kernel and the state after a step at each of these fractions of the warm-up."""
         kernel = self
-        for step in range(steps):
+        for fraction in fractions:
             state, acceptance = kernel.step(state, generator)
-            kernel = kernel.adapted(acceptance, step / steps)
+            kernel = kernel.adapted(acceptance, fraction)
         return kernel, state
+
+    def warmed_up(self, state: Any, steps: int, generator: torch.Generator) -> tuple[Self, Any]:
+        """The same for a whole warm-up of that many steps."""
+        return self.tuned(state, [step / steps for step in range(steps)], generator)
 
     @torch.no_grad()
     def settled(self, points: Tensor, generator: torch.Generator) -> tuple[Self, Tensor]:

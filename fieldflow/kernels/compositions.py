@@ -1,8 +1,8 @@
 """Kernels that are made of other kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +10,9 @@ from torch import Tensor
 from fieldflow.core.flow import Bijection
 from fieldflow.core.kernel import Kernel, Visits
 from fieldflow.core.snapshots import names
+from fieldflow.kernels.independence import Independence
 from fieldflow.kernels.local import LocalKernel, State
+from fieldflow.kernels.proposals import Weighted
 
 
 @dataclass(frozen=True)
@@ -57,29 +59,40 @@ class PulledBack(Kernel):
 
 @dataclass(frozen=True)
 class Cycle(Kernel):
-    """One step is some steps of the `first` kernel, each a draw, and then moves of the `second`."""
+    """One step is some `jumps` to draws of a flow, each recorded, and then some `local` moves."""
 
-    first: Kernel
+    jumps: Independence
     draws_per_step: int = field()
-    second: Kernel
+    local: Kernel
     moves: int
 
-    saved: ClassVar = names(local="second")
+    saved: ClassVar = names("local")
 
-    def start(self, points: Tensor) -> Any:
-        return self.first.start(points)
+    def start(self, points: Tensor) -> Weighted:
+        return self.jumps.start(points)
 
-    def step(self, state: Any, generator: torch.Generator) -> tuple[Any, Tensor]:
+    def step(self, state: Weighted, generator: torch.Generator) -> tuple[Weighted, Tensor]:
         ((state, visits),) = self.run(state, 1, generator)
         return state, visits.acceptance.view(self.draws_per_step, -1)[-1]
 
+    def tuned(
+        self, state: Weighted, fractions: Sequence[float], generator: torch.Generator
+    ) -> tuple[Self, Weighted]:
+        """The local kernel came tuned, so this only moves the chains."""
+        ((state, _),) = self.run(state, len(fractions), generator)
+        return self, state
+
     def run(
-        self, state: Any, steps: int, generator: torch.Generator
-    ) -> Iterator[tuple[Any, Visits]]:
-        for _ in range(steps):
-            ((state, visits),) = self.first.run(state, self.draws_per_step, generator)
+        self, state: Weighted, steps: int, generator: torch.Generator
+    ) -> Iterator[tuple[Weighted, Visits]]:
+        """The flow draws for all the steps at once, since a small batch costs almost as much."""
+        each = self.draws_per_step * len(state.points) * self.jumps.fresh_draws
+        offered, blocks = self.jumps.proposals.draw(steps * each, generator), []
+        for first in range(0, steps * each, each):
+            own = offered.take(slice(first, first + each))
+            state, visits = self.jumps.choosing_from(own, state, generator)
+            blocks.append(visits)
             if self.moves:
-                # The first kernel's state goes stale, as the flow's density does: start it afresh.
-                points = self.first.located(state)[0]
-                state = self.first.start_scored(*self.second.moved(points, self.moves, generator))
-            yield state, visits
+                moved = self.local.moved(state.points, self.moves, generator)
+                state = self.jumps.start_scored(*moved)
+        yield state, Visits.join(blocks)

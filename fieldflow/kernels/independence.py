@@ -38,12 +38,19 @@ class Independence(Kernel):
     def run(
         self, state: Weighted, steps: int, generator: torch.Generator
     ) -> Iterator[tuple[Weighted, Visits]]:
+        offered = self.proposals.draw(steps * len(state.points) * self.fresh_draws, generator)
+        yield self.choosing_from(offered, state, generator)
+
+    def choosing_from(
+        self, offered: Weighted, state: Weighted, generator: torch.Generator
+    ) -> tuple[Weighted, Visits]:
+        """As many steps as these draws of the flow are enough for."""
         chains = len(state.points)
-        offered = self.proposals.draw(steps * chains * self.fresh_draws, generator)
+        steps = len(offered.points) // (chains * self.fresh_draws)
         visited, moved = independence_moves(self.move, state, offered, steps, generator)
         weights = visited.log_weight, offered.log_weight[:: self.fresh_draws]
         visits = Visits(visited.points, visited.log_prob, moved.flatten(), *weights)
-        yield visited.take(slice(-chains, None)), visits
+        return visited.take(slice(-chains, None)), visits
 
 
 def independence_moves(

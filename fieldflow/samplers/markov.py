@@ -103,10 +103,10 @@ class ChainSampler(Sampler):
         self._warm_up() if self.warming_up else self._record()
 
     def _warm_up(self) -> None:
-        for _ in range(self._steps_towards(self.warmup - self.warmed)):
-            self.state, acceptance = self.kernel.step(self.state, self.generator)
-            self.kernel = self.kernel.adapted(acceptance, self.warmed / self.warmup)
-            self.warmed += self.kernel.draws_per_step
+        steps, each = self._steps_towards(self.warmup - self.warmed), self.kernel.draws_per_step
+        fractions = [(self.warmed + step * each) / self.warmup for step in range(steps)]
+        self.kernel, self.state = self.kernel.tuned(self.state, fractions, self.generator)
+        self.warmed += steps * each
         may_grow = not self.warming_up and self.warmup < LONGEST_WARMUP * self.recorder.rows_left
         if may_grow and self.ranks.maximum(not self.kernel.is_warm(self.state))[0]:
             self.warmup += self.warmup // 4

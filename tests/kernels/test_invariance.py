@@ -69,8 +69,8 @@ def run_flow_mcmc(move, name, flow, start):
     kernel = KERNELS[name or "mala"](pullback(target, preconditioner), LARGE_STEP[name or "mala"])
     jumps = Independence(Proposals(target, flow), move, fresh_draws=1 if move == "imh" else 3)
     cycle = Cycle(jumps, 2, PulledBack(kernel, preconditioner), moves=bool(name))
-    *_, (_, visits) = cycle.run(cycle.start(start), STEPS // 2, seeded(2))
-    return visits.points[:CHAINS]
+    ((_, visits),) = cycle.run(cycle.start(start), STEPS // 2, seeded(2))
+    return visits.points[-2 * CHAINS : -CHAINS]  # the first jump after a local step
 
 
 @pytest.mark.parametrize("name", KERNELS)
