@@ -20,6 +20,13 @@ import numpy as np
 import torch
 
 import fieldflow as ff
+from fieldflow.samplers.annealed import Annealed
+from fieldflow.samplers.flow_mcmc import FlowMcmc
+from fieldflow.samplers.neural_is import NeuralIS
+from fieldflow.samplers.neutra_mcmc import Neutra
+from fieldflow.samplers.prober import Prober
+from fieldflow.samplers.recorder import Request
+from fieldflow.samplers.sampler import setup_for
 
 ONE_ERROR, TWO_ERRORS, MOST_WITHHELD = (0.62, 0.75), (0.92, 0.98), 0.02
 # Training steps, then the length of the 64 chains.
@@ -31,7 +38,7 @@ CASES = {
 }
 CHAINS, WEIGHTED_DRAWS = 64, {"neural_is": 10_000, "annealed": 4096}
 GOAL = 0.01
-METHODS = ("neural_is", "flow_mcmc", "neutra_mcmc", "annealed")
+METHODS = {method.name: method for method in (NeuralIS, FlowMcmc, Neutra, Annealed)}
 PRECISE, ANSWER, STRIP = "to a precision", "answer", "strip"
 STRIP_CONFIG = Path(__file__).resolve().parent / "faults" / "strip_quick.yaml"
 STRIP_QUESTIONS = {
@@ -74,10 +81,13 @@ def run_to_a_precision(seed: int, folder: Path) -> ff.Samples:
 def on_a_case(name: str, seed: int, folder: Path, methods: list[str]) -> Iterator[Finding]:
     """The answer is that of the samplers among `methods`."""
     case, flow = prepared(name, folder)
-    chains, samples = {"draws": CHAINS * CASES[name][1], "chains": CHAINS}, {}
-    for method in filter(METHODS.__contains__, methods):
-        size = {"draws": WEIGHTED_DRAWS[method]} if method in WEIGHTED_DRAWS else chains
-        samples[method] = getattr(ff, method)(case.system, flow, seed=seed, **size)
+    setup, flow = setup_for(case.system, flow, seed, compile=False)
+    sizes = {method: WEIGHTED_DRAWS.get(method, CHAINS * CASES[name][1]) for method in METHODS}
+    prober, samples = Prober(setup, flow, max(sizes.values())), {}  # shared, as in a run
+    for method in filter(methods.__contains__, METHODS):
+        sampler = METHODS[method]() if method in WEIGHTED_DRAWS else METHODS[method](chains=CHAINS)
+        request = Request(sizes[method], prober=prober)
+        samples[method] = sampler.sample(setup, request, flow, progress=False)
         yield from ((method, name, *found) for found in case.deviations(samples[method]).items())
     if samples:
         answers = ff.combine(samples, [quantity for quantity, _ in case.named().values()])
@@ -135,6 +145,7 @@ def main() -> int:
         "--methods", nargs="+", choices=(every := [*METHODS, PRECISE, STRIP]), default=every
     )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--csv", type=Path, help="a file for every deviation, kept up to date")
     arguments = parser.parse_args()
     findings: list[Finding] = []
     pool = multiprocessing.get_context("spawn").Pool(
@@ -145,6 +156,8 @@ def main() -> int:
         work = functools.partial(one_seed, folder=Path(scratch), methods=arguments.methods)
         for done, found in enumerate(pool.imap(work, range(arguments.seeds)), 1):
             findings += found
+            if arguments.csv:
+                np.savetxt(arguments.csv, findings, "%s", ",")
             if done % 20 == 0:
                 print(f"{done} of {arguments.seeds} seeds", file=sys.stderr)
     return 0 if all([print_table(findings, by) for by in (2, 1)]) else 1  # noqa: C419
